@@ -1,0 +1,103 @@
+//! Request and reply headers, and what ties a request to its reply.
+
+use bytes::Bytes;
+
+use crate::messages::ApiVersionsRequest;
+use crate::wire::{DecodeError, Frame, Reader, Wire, Writer};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Api {
+    pub name: &'static str,
+    pub key: i16,
+    pub oldest: i16,
+    pub newest: i16,
+    pub first_flexible: i16,
+}
+
+impl Api {
+    pub fn serves(&self, version: i16) -> bool {
+        (self.oldest..=self.newest).contains(&version)
+    }
+
+    pub fn reader(&self, version: i16, bytes: Bytes) -> Reader {
+        Reader::new(bytes, version, version >= self.first_flexible)
+    }
+
+    pub fn writer(&self, version: i16) -> Writer {
+        Writer::new(version, version >= self.first_flexible)
+    }
+
+    /// A client reads the reply to ApiVersions before it knows what the broker speaks.
+    fn reply_header_has_tags(&self, version: i16) -> bool {
+        version >= self.first_flexible && self.key != ApiVersionsRequest::API.key
+    }
+}
+
+pub trait Request: Wire + Send + Sync + 'static {
+    const API: Api;
+    type Reply: Wire + Send + 'static;
+}
+
+/// The start of a request, which is the same in every version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RequestHeader {
+    pub key: i16,
+    pub version: i16,
+    pub correlation_id: i32,
+}
+
+impl RequestHeader {
+    /// Splits a frame, without its size, into the header and what [`Self::body`] takes.
+    pub fn parse(frame: Bytes) -> Result<(Self, Bytes), DecodeError> {
+        let mut from = Reader::new(frame, 0, false);
+        let header =
+            Self { key: from.read()?, version: from.read()?, correlation_id: from.read()? };
+        let client_id_bytes: i16 = from.read()?;
+        from.skip(usize::try_from(client_id_bytes).unwrap_or(0))?;
+        Ok((header, from.into_rest()))
+    }
+
+    pub fn body<R: Request>(&self, rest: Bytes) -> Result<R, DecodeError> {
+        let mut from = R::API.reader(self.version, rest);
+        from.tagged_fields(|_, _| Ok(()))?;
+        from.read()
+    }
+}
+
+pub fn encode_request<R: Request>(request: &R, version: i16, correlation_id: i32) -> Frame {
+    let mut to = R::API.writer(version);
+    to.write(&0i32);
+    to.write(&R::API.key);
+    to.write(&version);
+    to.write(&correlation_id);
+    to.write(&0i16); // An empty client id.
+    if to.flexible {
+        to.varint(0);
+    }
+    to.write(request);
+    to.into_frame()
+}
+
+pub fn encode_reply<R: Request>(header: RequestHeader, reply: &R::Reply) -> Frame {
+    let mut to = R::API.writer(header.version);
+    to.write(&0i32);
+    to.write(&header.correlation_id);
+    if R::API.reply_header_has_tags(header.version) {
+        to.varint(0);
+    }
+    to.write(reply);
+    to.into_frame()
+}
+
+/// Reads a frame, without its size, as a correlation id and a reply.
+pub fn decode_reply<R: Request>(
+    frame: Bytes,
+    version: i16,
+) -> Result<(i32, R::Reply), DecodeError> {
+    let mut from = R::API.reader(version, frame);
+    let correlation_id = from.read()?;
+    if R::API.reply_header_has_tags(version) {
+        from.tagged_fields(|_, _| Ok(()))?;
+    }
+    Ok((correlation_id, from.read()?))
+}

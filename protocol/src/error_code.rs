@@ -1,0 +1,111 @@
+//! Kafka's error codes.
+
+use std::fmt;
+
+use crate::wire::{DecodeError, Reader, Wire, Writer};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct ErrorCode(pub i16);
+
+macro_rules! codes {
+    ($($name:ident = $code:literal,)*) => {
+        impl ErrorCode {
+            $(pub const $name: Self = Self($code);)*
+        }
+
+        impl fmt::Display for ErrorCode {
+            fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+                match self.0 {
+                    $($code => out.write_str(stringify!($name)),)*
+                    other => write!(out, "error {other}"),
+                }
+            }
+        }
+    };
+}
+
+codes! {
+    UNKNOWN_SERVER_ERROR = -1,
+    NONE = 0,
+    OFFSET_OUT_OF_RANGE = 1,
+    CORRUPT_MESSAGE = 2,
+    UNKNOWN_TOPIC_OR_PARTITION = 3,
+    LEADER_NOT_AVAILABLE = 5,
+    NOT_LEADER_OR_FOLLOWER = 6,
+    REQUEST_TIMED_OUT = 7,
+    MESSAGE_TOO_LARGE = 10,
+    COORDINATOR_LOAD_IN_PROGRESS = 14,
+    INVALID_TOPIC_EXCEPTION = 17,
+    RECORD_LIST_TOO_LARGE = 18,
+    NOT_ENOUGH_REPLICAS = 19,
+    NOT_ENOUGH_REPLICAS_AFTER_APPEND = 20,
+    INVALID_REQUIRED_ACKS = 21,
+    INVALID_TIMESTAMP = 32,
+    UNSUPPORTED_VERSION = 35,
+    TOPIC_ALREADY_EXISTS = 36,
+    INVALID_PARTITIONS = 37,
+    INVALID_REPLICATION_FACTOR = 38,
+    INVALID_REPLICA_ASSIGNMENT = 39,
+    INVALID_CONFIG = 40,
+    NOT_CONTROLLER = 41,
+    INVALID_REQUEST = 42,
+    POLICY_VIOLATION = 44,
+    OUT_OF_ORDER_SEQUENCE_NUMBER = 45,
+    INVALID_PRODUCER_EPOCH = 47,
+    INVALID_TXN_STATE = 48,
+    TRANSACTIONAL_ID_AUTHORIZATION_FAILED = 53,
+    KAFKA_STORAGE_ERROR = 56,
+    FETCH_SESSION_ID_NOT_FOUND = 70,
+    INVALID_FETCH_SESSION_EPOCH = 71,
+    LISTENER_NOT_FOUND = 72,
+    TOPIC_DELETION_DISABLED = 73,
+    FENCED_LEADER_EPOCH = 74,
+    UNKNOWN_LEADER_EPOCH = 75,
+    UNSUPPORTED_COMPRESSION_TYPE = 76,
+    STALE_BROKER_EPOCH = 77,
+    OFFSET_NOT_AVAILABLE = 78,
+    INVALID_RECORD = 87,
+    INVALID_UPDATE_VERSION = 95,
+    UNKNOWN_TOPIC_ID = 100,
+    DUPLICATE_BROKER_REGISTRATION = 101,
+    INCONSISTENT_CLUSTER_ID = 104,
+    FETCH_SESSION_TOPIC_ID_ERROR = 106,
+    INELIGIBLE_REPLICA = 107,
+    MISMATCHED_ENDPOINT_TYPE = 114,
+    UNSUPPORTED_ENDPOINT_TYPE = 115,
+    REBOOTSTRAP_REQUIRED = 129,
+}
+
+impl ErrorCode {
+    pub fn is_error(self) -> bool {
+        self != Self::NONE
+    }
+
+    pub fn because(self, message: impl Into<String>) -> Refusal {
+        Refusal { code: self, message: message.into() }
+    }
+}
+
+impl fmt::Debug for ErrorCode {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, out)
+    }
+}
+
+impl Wire for ErrorCode {
+    fn read(from: &mut Reader) -> Result<Self, DecodeError> {
+        from.read().map(Self)
+    }
+
+    fn write(&self, to: &mut Writer) {
+        to.write(&self.0);
+    }
+}
+
+/// An error code, with the sentence that tells the client's user why.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{code}: {message}")]
+pub struct Refusal {
+    pub code: ErrorCode,
+    pub message: String,
+}

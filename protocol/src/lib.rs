@@ -1,0 +1,27 @@
+//! Bytes to typed messages and back: Kafka's requests, those between nodes, and record batches.
+//!
+//! Nothing here does I/O. No input panics, and no length or count from the wire sizes an
+//! allocation before it has been held against the bytes that are really there.
+
+mod api;
+mod declare;
+mod error_code;
+mod ids;
+pub mod messages;
+pub mod node;
+pub mod records;
+pub mod wire;
+
+pub use api::{Api, Request, RequestHeader, decode_reply, encode_reply, encode_request};
+pub use error_code::{ErrorCode, Refusal};
+pub use ids::{
+    Address, BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionEpoch, PartitionId, TopicId,
+    Uuid, check_topic_name,
+};
+
+/// How many replicas must be in sync for the high watermark to move.
+///
+/// Brokers and the controller must agree on it, or the eligible leader replicas are wrong.
+pub fn effective_min_isr(configured: i32, replica_count: usize) -> usize {
+    usize::try_from(configured).unwrap_or(1).min(replica_count).max(1)
+}

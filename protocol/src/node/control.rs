@@ -1,0 +1,124 @@
+//! What a broker asks of the controllers. Only the active one answers without `NOT_CONTROLLER`.
+
+use bytes::Bytes;
+
+use crate::{
+    Address, BrokerEpoch, BrokerId, ErrorCode, LeaderEpoch, PartitionEpoch, PartitionId, Uuid, api,
+    messages,
+};
+
+api!(AwaitController = 30010: AwaitController => AwaitControllerReply, in 0..=0, flexible from 0);
+api!(RegisterBroker = 30011: RegisterBroker => RegisterBrokerReply, in 0..=0, flexible from 0);
+api!(Heartbeat = 30012: Heartbeat => HeartbeatReply, in 0..=0, flexible from 0);
+api!(PullMetadata = 30013: PullMetadata => PullMetadataReply, in 0..=0, flexible from 0);
+api!(AlterPartition = 30014: AlterPartition => AlterPartitionReply, in 0..=0, flexible from 0);
+api!(AllocateProducerIds = 30015: AllocateProducerIds => ProducerIdBlock, in 0..=0, flexible from 0);
+api!(Forward = 30016: Forward => ForwardReply, in 0..=0, flexible from 0);
+
+messages! {
+    /// A long poll that a broker keeps open at every voter, to hear of a new active controller
+    /// the moment that there is one.
+    AwaitController {
+        /// The voter answers early only if it is active in a later term than this.
+        known_term: u64;
+        max_wait_ms: u32;
+    }
+    AwaitControllerReply {
+        /// The term in which this voter is active, or 0.
+        active_term: u64;
+    }
+
+    RegisterBroker {
+        id: BrokerId;
+        cluster_id: Option<String>;
+        incarnation: Uuid;
+        /// The one for other nodes comes first.
+        listeners: Vec<AdvertisedListener>;
+        rack: Option<String>;
+        /// From the clean-shutdown marker, if there was one.
+        previous_epoch: BrokerEpoch;
+        heartbeat_interval_ms: u32;
+    }
+    AdvertisedListener {
+        name: String;
+        address: Address;
+    }
+    RegisterBrokerReply {
+        error: ErrorCode;
+        error_message: Option<String>;
+        cluster_id: String;
+        epoch: BrokerEpoch;
+    }
+
+    Heartbeat {
+        id: BrokerId;
+        epoch: BrokerEpoch;
+        /// How far the broker has acted on the metadata log.
+        metadata_offset: u64;
+        wants_shutdown: bool;
+    }
+    HeartbeatReply {
+        error: ErrorCode;
+        may_shut_down: bool;
+    }
+
+    /// A long poll for committed metadata.
+    PullMetadata {
+        /// The number of records that the broker has.
+        offset: u64;
+        max_wait_ms: u32;
+    }
+    PullMetadataReply {
+        error: ErrorCode;
+        /// A whole image, when the records from `offset` are no longer kept.
+        snapshot: Option<Bytes>;
+        batches: Vec<Bytes>;
+    }
+
+    AlterPartition {
+        id: BrokerId;
+        epoch: BrokerEpoch;
+        proposals: Vec<IsrProposal>;
+    }
+    /// A compare-and-swap of one partition's ISR. It also reports the leader as recovered.
+    #[derive(Eq)]
+    IsrProposal {
+        partition: PartitionId;
+        leader_epoch: LeaderEpoch;
+        partition_epoch: PartitionEpoch;
+        isr: Vec<IsrMember>;
+    }
+    #[derive(Copy, Eq)]
+    IsrMember {
+        id: BrokerId;
+        epoch: BrokerEpoch;
+    }
+    AlterPartitionReply {
+        error: ErrorCode;
+        /// One for each proposal, in order. The new state itself arrives as metadata.
+        outcomes: Vec<ErrorCode>;
+    }
+
+    AllocateProducerIds {
+        id: BrokerId;
+        epoch: BrokerEpoch;
+    }
+    ProducerIdBlock {
+        error: ErrorCode;
+        first: i64;
+        count: i64;
+    }
+
+    /// A client's request that only the active controller can answer.
+    Forward {
+        api_key: i16;
+        api_version: i16;
+        body: Bytes;
+    }
+    ForwardReply {
+        error: ErrorCode;
+        body: Bytes;
+        /// A broker that has reached this offset shows the request's effect.
+        metadata_offset: u64;
+    }
+}

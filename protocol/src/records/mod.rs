@@ -1,0 +1,14 @@
+//! Kafka's record batches (format v2): reading, building, and checking those that clients send.
+
+mod batch;
+mod compression;
+mod record;
+mod validate;
+
+pub use batch::{Batch, BatchError, BatchHeader, HEADER_BYTES, batches};
+pub use compression::{Codec, Compression};
+pub use record::{MalformedRecord, Record, Records};
+pub use validate::{Rejection, Rules, validate};
+
+/// A record or batch without a timestamp.
+pub const NO_TIMESTAMP: i64 = -1;

@@ -1,0 +1,86 @@
+//! What a server plugs into its connections: a table of APIs and their handlers.
+
+use std::marker::PhantomData;
+
+use bytes::Bytes;
+use host::BoxFuture;
+use protocol::wire::{DecodeError, Frame};
+use protocol::{Api, Request, RequestHeader, encode_reply};
+
+/// The state of one served connection. It is dropped when the connection closes.
+pub trait Session: Send + Sized + 'static {
+    /// The dispatch table. ApiVersions lists exactly these; it and Hello need no row.
+    const ROUTES: &'static [Route<Self>];
+
+    /// While the server is not ready for clients: a wait that says whether it became so.
+    /// Other nodes are never held.
+    fn hold_clients(&mut self) -> Option<BoxFuture<'static, bool>> {
+        None
+    }
+}
+
+pub trait Serve<R: Request> {
+    fn serve(&mut self, request: R, responder: Responder<R>) -> Outcome;
+}
+
+pub struct Route<S> {
+    pub(crate) api: Api,
+    pub(crate) handle: fn(&mut S, RequestHeader, Bytes) -> Result<Outcome, DecodeError>,
+}
+
+/// A row of the dispatch table.
+pub const fn route<S: Serve<R>, R: Request>() -> Route<S> {
+    Route {
+        api: R::API,
+        handle: |session, header, rest| Ok(session.serve(header.body(rest)?, Responder::to(header))),
+    }
+}
+
+pub enum Answer {
+    Reply(Frame),
+    Silence,
+    /// Closes the connection, after the replies before it, and logs the reason.
+    Close(String),
+}
+
+/// A future here is first polled when every earlier request has its answer, and is dropped if the
+/// connection fails.
+pub enum Outcome {
+    Now(Answer),
+    /// The connection's next request waits for this one, as every request does in Kafka.
+    Later(BoxFuture<'static, Answer>),
+    /// The request has had its effect, so the next may be handled while this answer is awaited.
+    Overlapped(BoxFuture<'static, Answer>),
+}
+
+/// Encodes the reply to one request.
+pub struct Responder<R> {
+    header: RequestHeader,
+    request: PhantomData<fn(R)>,
+}
+
+impl<R: Request> Responder<R> {
+    pub(crate) fn to(header: RequestHeader) -> Self {
+        Self { header, request: PhantomData }
+    }
+
+    pub fn version(&self) -> i16 {
+        self.header.version
+    }
+
+    pub fn answer(self, reply: &R::Reply) -> Answer {
+        Answer::Reply(encode_reply::<R>(self.header, reply))
+    }
+
+    pub fn now(self, reply: &R::Reply) -> Outcome {
+        Outcome::Now(self.answer(reply))
+    }
+
+    pub fn later(self, reply: impl Future<Output = R::Reply> + Send + 'static) -> Outcome {
+        Outcome::Later(Box::pin(async move { self.answer(&reply.await) }))
+    }
+
+    pub fn overlapped(self, reply: impl Future<Output = R::Reply> + Send + 'static) -> Outcome {
+        Outcome::Overlapped(Box::pin(async move { self.answer(&reply.await) }))
+    }
+}
