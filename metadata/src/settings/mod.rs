@@ -1,1 +1,29 @@
-//! The table of settings.
+//! Settings, under Kafka's names. One table drives parsing, DescribeConfigs and the reference.
+//!
+//! Nothing is ignored in silence: a key is honoured, or noted as having no effect, or refused
+//! because its value is a promise that we cannot keep.
+
+mod check;
+mod describe;
+mod explicit;
+mod key;
+mod layers;
+mod listeners;
+mod node;
+mod report;
+mod table;
+mod topic;
+mod voters;
+
+pub use check::check_topic_overrides;
+pub use describe::Query;
+pub use explicit::Settings;
+pub use layers::Layers;
+pub use listeners::Listener;
+pub use node::NodeConfig;
+pub use report::{Notice, SettingsError};
+pub use topic::TopicConfig;
+pub use voters::Voter;
+
+/// Settings that are stored in the cluster's metadata.
+pub type Overrides = std::collections::BTreeMap<String, String>;

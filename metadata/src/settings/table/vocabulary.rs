@@ -1,0 +1,78 @@
+//! What rows are written with, and the reasons that many of them share.
+
+pub(super) use crate::settings::key::Kind::{
+    Boolean, Class, Double, Int, List, Long, Password, Short, Text,
+};
+use crate::settings::key::Support::{self, NoEffect, Refused};
+pub(super) use crate::settings::key::Support::{Honoured, TopicDefault};
+pub(super) use crate::settings::key::Valid::{Fraction, GzipLevel, OneOf, OneOfAnyCase, Replicas};
+pub(super) use crate::settings::key::{Key, key};
+
+pub(super) const MAX_INT: &str = "2147483647";
+pub(super) const MAX_LONG: &str = "9223372036854775807";
+
+pub(super) const COMPACTION: Support = NoEffect("nothing is compacted yet");
+pub(super) const DECOMPRESSION: Support =
+    NoEffect("a batch may always decompress to 128 MiB, and no more");
+pub(super) const DELETION: Support =
+    NoEffect("a dropped segment stays readable for as long as a reply holds it");
+pub(super) const DIRECTORIES: Support =
+    NoEffect("log directories cannot be taken out of service singly");
+pub(super) const FOLLOWERS: Support =
+    NoEffect("a follower keeps one fetch stream to each leader, and paces it itself");
+pub(super) const GROUPS: Support = NoEffect("there are no consumer groups yet");
+pub(super) const GROWTH: Support = NoEffect("segments and indexes grow as they fill");
+pub(super) const LZ4: Support = NoEffect("lz4 is written at one level");
+pub(super) const METRICS: Support = NoEffect("Kafka's metrics and their reporters do not exist");
+pub(super) const PURGATORY: Support =
+    NoEffect("a waiting request is forgotten as soon as it is answered");
+pub(super) const QUORUM: Support =
+    NoEffect("the quorum paces its messages and trims its log by itself");
+pub(super) const QUOTAS: Support = NoEffect("there are no quotas yet");
+pub(super) const REASSIGNMENT: Support = NoEffect("replicas cannot be moved or throttled yet");
+pub(super) const REBALANCING: Support =
+    NoEffect("leadership is not moved back to preferred replicas yet");
+pub(super) const REMOTE_STORAGE: Support = NoEffect("there is no remote storage");
+pub(super) const REMOVED: Support = NoEffect("Kafka 4 has no such setting any more");
+pub(super) const SECURITY: Support = NoEffect("there is no TLS, SASL or authorization yet");
+pub(super) const SELECTOR: Support = NoEffect("consumers are not steered to followers yet");
+pub(super) const SHARE_GROUPS: Support = NoEffect("there are no share groups");
+pub(super) const STREAMS_GROUPS: Support = NoEffect("there are no streams groups");
+pub(super) const THREADS: Support =
+    NoEffect("there is no request queue, and no pool of threads to size");
+pub(super) const TIMERS: Support = NoEffect("this timer is not adjustable");
+pub(super) const TRANSACTIONS: Support = NoEffect("there are no transactions yet");
+pub(super) const UNSTABLE: Support = NoEffect("there are no unstable versions to turn on");
+
+pub(super) const NO_AUTHENTICATION: Support = Refused {
+    cause: "there is no TLS or SASL yet",
+    cure: "remove it only if the network is trusted",
+};
+pub(super) const NO_AUTHORIZER: Support = Refused {
+    cause: "there are no ACLs yet, so every client could do everything",
+    cure: "remove it only if all clients are trusted",
+};
+pub(super) const NO_CONNECTION_LIMITS: Support = Refused {
+    cause: "connections are not limited yet",
+    cure: "remove it, and limit them in a firewall or proxy",
+};
+pub(super) const NO_JOINING: Support = Refused {
+    cause: "voters cannot join a running quorum yet",
+    cure: "remove it, and list every controller in controller.quorum.voters",
+};
+pub(super) const NO_PLUGINS: Support = Refused {
+    cause: "Java classes cannot be loaded, so its rules would not be enforced",
+    cure: "remove it if you can do without them",
+};
+pub(super) const NO_PROVIDERS: Support = Refused {
+    cause: "placeholders in values would not be filled in",
+    cure: "remove it, and give the values directly or in KAFKA_* variables",
+};
+pub(super) const NO_REMOTE_STORAGE: Support = Refused {
+    cause: "there is no remote storage, so nothing would be copied to it",
+    cure: "remove it, and size the disks for the whole retention",
+};
+pub(super) const NO_ZOOKEEPER: Support = Refused {
+    cause: "ZooKeeper is not used",
+    cure: "remove it, and set process.roles and controller.quorum.voters",
+};
