@@ -49,12 +49,16 @@ impl<'a> Listeners<'a> {
             let cause = "every node must know the name of the controllers' listener";
             return Err(settings.error(CONTROLLER_NAMES, cause, "set it, usually to CONTROLLER"));
         }
+        if !controller_names.iter().all(|name| is_name(name)) {
+            let cure = "use only ASCII letters, digits, '_' and '-'";
+            return Err(settings.error(CONTROLLER_NAMES, "that cannot name a listener", cure));
+        }
         let bound = parse_list(settings, LISTENERS, &controller_names)?;
         let announced = parse_list(settings, ADVERTISED, &controller_names)?;
         let listeners = Self { settings, controller_names, bound, announced };
+        listeners.check_roles(is_broker, is_controller)?;
         listeners.check_protocols()?;
         listeners.check_ports()?;
-        listeners.check_roles(is_broker, is_controller)?;
         Ok(listeners)
     }
 

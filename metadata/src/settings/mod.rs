@@ -10,6 +10,8 @@ mod key;
 mod layers;
 mod listeners;
 mod node;
+#[cfg(test)]
+mod reference;
 mod report;
 mod table;
 mod topic;
