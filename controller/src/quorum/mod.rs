@@ -1,1 +1,145 @@
-//! The Raft quorum.
+//! The Raft quorum: a replicated log of opaque entries, and one leader at a time.
+//!
+//! openraft replicates and counts votes. When to stand, and whether this voter may vote at all, is
+//! decided here, in [`seat`] and [`join`]. No openraft type leaves this module, or reaches a file
+//! or a message. `docs/quorum.md` describes the files and the rules.
+//!
+//! The controller's listener routes these messages of `protocol::node` to a [`VoterSession`]:
+//! `SurveyVoter`, `PreVote`, `RequestVote`, `AppendEntries`, `InstallSnapshot` and `HandOver`.
+
+mod check;
+mod elect;
+mod hand_over;
+mod join;
+mod monitor;
+mod peers;
+mod raft;
+mod seat;
+mod session;
+mod store;
+mod voter;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use host::{Host, Watch};
+use protocol::{Address, BrokerId};
+use rpc::Identity;
+
+pub use session::VoterSession;
+use voter::Voter;
+
+#[derive(Clone, Debug)]
+pub struct QuorumConfig {
+    /// Holds the quorum's files and nothing else. It is made if it is missing.
+    pub dir: PathBuf,
+    pub voters: Vec<(BrokerId, Address)>,
+    /// How long a leader may be silent. It sends three heartbeats in that time.
+    pub fetch_timeout: Duration,
+    /// The most that a voter adds to that at random, before it stands.
+    pub election_timeout: Duration,
+    pub request_timeout: Duration,
+    /// How much of the log is applied between one snapshot and the next.
+    pub snapshot_after_bytes: u64,
+}
+
+/// The state that the log builds. An error halts the node.
+pub trait Machine: Send + Sync + 'static {
+    /// Takes the committed entries in order, on every voter.
+    fn apply(&self, entry: Bytes) -> io::Result<()>;
+    /// Captures the state cheaply now. The closure encodes it on another thread.
+    fn snapshot(&self) -> Box<dyn FnOnce() -> Bytes + Send>;
+    /// Replaces the state. It runs off the control thread, and never beside `apply`.
+    fn restore(&self, snapshot: Bytes) -> io::Result<()>;
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Leadership {
+    pub term: u64,
+    pub leader: Option<BrokerId>,
+    /// This node leads in `term`, has applied every earlier entry, and has lately heard from a
+    /// majority. It can be lost and regained in one term; the whole log is then applied again
+    /// before it is set.
+    pub is_active: bool,
+}
+
+/// The entry may have been committed, may be later, or may never be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("this node is not the active controller")]
+pub struct NotLeader;
+
+#[derive(Clone)]
+pub struct Quorum(Arc<Voter>);
+
+impl Quorum {
+    /// Loads this voter's files and restores `machine` from the snapshot. It waits for no peer.
+    /// The quorum's tasks run on the caller's runtime until [`Self::shutdown`].
+    pub async fn start(
+        host: Host,
+        identity: Arc<Identity>,
+        config: QuorumConfig,
+        machine: Arc<dyn Machine>,
+    ) -> io::Result<Self> {
+        let voter = Voter::load(host, identity, config, machine).await?;
+        voter.spawn(monitor::observe(voter.clone()));
+        voter.spawn(monitor::send_heartbeats(voter.clone()));
+        voter.spawn(monitor::take_snapshots(voter.clone()));
+        voter.spawn(elect::probe_suspects(voter.clone()));
+        let joiner = voter.clone();
+        voter.spawn(async move {
+            join::join(&joiner).await;
+            elect::stand_when_due(&joiner).await;
+        });
+        Ok(Self(voter))
+    }
+
+    pub fn leadership(&self) -> &Watch<Leadership> {
+        &self.0.leadership
+    }
+
+    /// Succeeds once the entry is committed and applied here, and fails as soon as this node is
+    /// not active. Entries take their order from when their futures are first polled.
+    pub fn propose(
+        &self,
+        entry: Bytes,
+    ) -> impl Future<Output = Result<(), NotLeader>> + Send + use<> {
+        let voter = self.0.clone();
+        async move {
+            let before = voter.leadership.get();
+            if !before.is_active {
+                return Err(NotLeader);
+            }
+            tokio::select! {
+                biased;
+                written = voter.raft.client_write(raft::Data(entry)) => {
+                    written.map(drop).map_err(|_| NotLeader)
+                }
+                () = voter.leadership.wait_until(|now| *now != before) => Err(NotLeader),
+            }
+        }
+    }
+
+    /// An id heard from another voter, for a first leader that has none of its own.
+    pub fn known_cluster_id(&self) -> Option<String> {
+        self.0.peers.known_cluster_id()
+    }
+
+    /// Never stands again, but still votes and replicates. A leader hands over to the most complete
+    /// live voter, and stays active only if none takes over.
+    pub async fn step_down(&self) {
+        hand_over::step_down(&self.0).await;
+    }
+
+    /// Stops the quorum's tasks, and waits for the writes under way.
+    pub async fn shutdown(&self) {
+        self.0.stop().await;
+    }
+
+    /// The state for one connection to the controller's listener. Drop it when that closes.
+    pub fn session(&self) -> VoterSession {
+        VoterSession::new(self.0.clone())
+    }
+}

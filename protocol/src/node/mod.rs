@@ -4,9 +4,11 @@
 //! A release that changes any of them raises the level and keeps serving the older ones.
 
 mod control;
+mod raft;
 mod replica;
 
 pub use control::*;
+pub use raft::*;
 pub use replica::*;
 
 use crate::{BrokerId, Uuid, api, messages};

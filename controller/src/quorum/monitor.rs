@@ -1,0 +1,78 @@
+//! The tasks that follow Raft's state and keep its time.
+
+use std::sync::Arc;
+
+use openraft::async_runtime::WatchReceiver;
+use openraft::{Instant as _, RaftMetrics, ServerState};
+use tokio::time::{Instant, sleep};
+use tracing::info;
+
+use super::raft::Types;
+use super::seat::Progress;
+use super::voter::Voter;
+
+/// Copies Raft's state into the seat, and halts the node if Raft fails.
+pub async fn observe(voter: Arc<Voter>) {
+    let mut metrics = voter.raft.metrics();
+    let mut is_catching_up = false;
+    let failure = loop {
+        let (term, progress) = {
+            let now = metrics.borrow_and_update();
+            if let Err(fatal) = &now.running_state {
+                break fatal.to_string();
+            }
+            (now.current_term, progress(&voter, &now))
+        };
+        let elected = |seat: &mut super::seat::Seat, now| {
+            seat.observe(term, progress, now).then_some(seat.standing_reason)
+        };
+        if let Some(reason) = voter.update(elected) {
+            info!("node {} is elected leader of the quorum in term {term}: {reason}", voter.id);
+        }
+        if std::mem::replace(&mut is_catching_up, voter.log.goal().is_some()) && !is_catching_up {
+            info!("this voter has caught up with the quorum's log, and votes from now on");
+        }
+        if metrics.changed().await.is_err() {
+            break "its task ended".to_owned();
+        }
+    };
+    if !voter.seat.read(|seat| seat.is_stopped) {
+        let failure = failure.replace('\n', " ");
+        voter.host.halt(format!("the Raft quorum failed ({failure}): restart this node"));
+        voter.update(|seat, _| seat.stop());
+    }
+}
+
+fn progress(voter: &Voter, metrics: &RaftMetrics<Types>) -> Option<Progress> {
+    (metrics.state == ServerState::Leader).then(|| Progress {
+        majority_at: match voter.peers.majority() {
+            1 => Some(Instant::now()),
+            _ => metrics.last_quorum_acked.and_then(|at| Instant::now().checked_sub(at.elapsed())),
+        },
+        has_applied_all: metrics.last_applied.is_some_and(|applied| {
+            applied.leader_id.term == metrics.current_term
+                && Some(applied.index) == metrics.last_log_index
+        }),
+    })
+}
+
+/// Stands in for openraft's own ticker, which would wake every voter fifty times a second.
+pub async fn send_heartbeats(voter: Arc<Voter>) {
+    while voter.peers.majority() > 1 {
+        voter.leadership.wait_until(|now| now.leader == Some(voter.id)).await;
+        voter.update(|seat, now| seat.expire_lease(now));
+        if voter.raft.trigger().heartbeat().await.is_err() {
+            return;
+        }
+        sleep(voter.timing.heartbeat).await;
+    }
+}
+
+pub async fn take_snapshots(voter: Arc<Voter>) {
+    loop {
+        voter.snapshots.is_due.notified().await;
+        if voter.raft.trigger().snapshot().await.is_err() {
+            return;
+        }
+    }
+}

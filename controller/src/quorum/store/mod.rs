@@ -1,0 +1,121 @@
+//! The voter's two files: `log`, which holds its entries and promises, and `snapshot`.
+
+mod contents;
+mod file;
+mod log;
+mod snapshots;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::Path;
+
+use host::files::FileSystem;
+use host::sealed::naming;
+use protocol::node::Membership;
+use protocol::wire::{Reader, Writer};
+
+pub use contents::{Contents, Record};
+use file::LogFile;
+pub use log::Log;
+pub use snapshots::{Snapshot, Snapshots};
+
+use super::Machine;
+use super::peers::list;
+
+pub struct Loaded {
+    pub contents: Contents,
+    /// `None` if the file must be written anew.
+    pub file: Option<LogFile>,
+    pub snapshot: Option<Snapshot>,
+}
+
+/// Recovers the files, and restores `machine` from the snapshot. `first` lists the configured voters.
+pub fn load(
+    files: &dyn FileSystem,
+    dir: &Path,
+    first: Membership,
+    machine: &dyn Machine,
+) -> io::Result<Loaded> {
+    files.create_dir_all(dir).map_err(|error| naming(dir, &error))?;
+    let loaded = recover(files, dir, &first).and_then(|loaded| {
+        if let Some(snapshot) = &loaded.snapshot {
+            let path = dir.join(snapshots::NAME);
+            machine.restore(snapshot.state.clone()).map_err(|error| naming(&path, &error))?;
+        }
+        Ok(loaded)
+    });
+    let loaded = loaded.map_err(|error| with_cure(dir, error))?;
+    let in_snapshot = loaded.snapshot.as_ref().map(|snapshot| &snapshot.head.membership);
+    let stored = ids(loaded.contents.membership().or(in_snapshot).unwrap_or(&first));
+    if stored != ids(&first) {
+        let why = format!(
+            "controller.quorum.voters lists {}, but the quorum stored in {} has the voters {}: \
+             list those, as only their addresses can change",
+            ids(&first),
+            dir.display(),
+            stored
+        );
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
+    }
+    Ok(loaded)
+}
+
+fn recover(files: &dyn FileSystem, dir: &Path, first: &Membership) -> io::Result<Loaded> {
+    let snapshot = snapshots::read(files, dir)?;
+    let covered = snapshot.as_ref().map(|snapshot| snapshot.head.last);
+    let fault = |what: &str| Err(naming(dir, &damaged(what)));
+    let Some((file, mut contents)) = LogFile::open(files, dir)?.filter(|(_, log)| log.has_joined())
+    else {
+        if covered.is_some() {
+            return fault("there is a snapshot but no log");
+        }
+        // It has promised nothing, so it starts afresh, with the voters as they are set now.
+        return Ok(Loaded { contents: Contents::first(first.clone()), file: None, snapshot });
+    };
+    if contents.base > covered {
+        return fault("the snapshot is missing, or older than the start of the log");
+    }
+    let mut file = Some(file);
+    if let Some(covered) = covered.filter(|covered| Some(*covered) != contents.base) {
+        // The process ended between saving the snapshot and shortening the log.
+        if let Err(what) = contents.apply(Record::Base(covered)) {
+            return fault(what);
+        }
+        file = None;
+    }
+    if contents.last().is_none_or(|last| last.term > contents.ballot.term) {
+        return fault("the log is empty, or ends in a term that this voter has not reached");
+    }
+    Ok(Loaded { contents, file, snapshot })
+}
+
+fn ids(membership: &Membership) -> String {
+    let ids: BTreeSet<_> = membership.voter_sets.iter().flatten().copied().collect();
+    list(&Vec::from_iter(ids))
+}
+
+fn damaged(what: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, what.into())
+}
+
+fn with_cure(dir: &Path, error: io::Error) -> io::Error {
+    if error.kind() != io::ErrorKind::InvalidData {
+        return error;
+    }
+    damaged(format!(
+        "the quorum's files are damaged ({error}): if the other voters are intact, remove {} and \
+         they will refill it; otherwise restore it from a backup",
+        dir.display()
+    ))
+}
+
+/// Both files encode their parts as messages of wire level 0 do.
+fn writer() -> Writer {
+    Writer::new(0, true)
+}
+
+fn reader(bytes: bytes::Bytes) -> Reader {
+    Reader::new(bytes, 0, true)
+}

@@ -1,0 +1,131 @@
+//! The parts of one running voter, and how they are put together.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use host::{Host, Watch};
+use openraft::raft::VoteRequest;
+use parking_lot::Mutex;
+use protocol::BrokerId;
+use protocol::node::{Ballot, EntryId, Member, Membership};
+use rpc::Identity;
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use super::peers::{Peers, list};
+use super::raft::{self, Raft};
+use super::seat::{Seat, Timing};
+use super::store::{self, Log, Snapshots};
+use super::{Leadership, Machine, QuorumConfig};
+
+pub struct Voter {
+    pub id: BrokerId,
+    pub host: Host,
+    pub timing: Timing,
+    pub peers: Arc<Peers>,
+    pub log: Arc<Log>,
+    pub snapshots: Arc<Snapshots>,
+    pub raft: Raft,
+    /// Changed only through [`Self::update`].
+    pub seat: Arc<Watch<Seat>>,
+    pub leadership: Watch<Leadership>,
+    /// Another voter has called, so it is worth dialling now.
+    pub peer_called: Notify,
+    tasks: Mutex<JoinSet<()>>,
+}
+
+impl Voter {
+    pub async fn load(
+        host: Host,
+        identity: Arc<Identity>,
+        config: QuorumConfig,
+        machine: Arc<dyn Machine>,
+    ) -> io::Result<Arc<Self>> {
+        let (id, timing) = (identity.node_id, Timing::of(&config));
+        let first = first_membership(id, &config)?;
+        let (files, dir, restored) = (host.files.clone(), config.dir.clone(), machine.clone());
+        let loaded = host.blocking(move || store::load(&*files, &dir, first, &*restored)).await?;
+        let log = Log::new(&host, &config.dir, loaded.contents, loaded.file);
+        let snapshots = Snapshots::new(&host, &config, loaded.snapshot);
+        let peers = Arc::new(Peers::new(host.clone(), identity, &config));
+        let seat = Arc::new(Watch::new(Seat::new(id, timing, log.ballot().term, Instant::now())));
+        let network = raft::Network { peers: peers.clone(), seat: seat.clone(), timing };
+        let raft = raft::start(id, timing, network, &host, &log, &snapshots, machine).await?;
+        let mut tasks = JoinSet::new();
+        tasks.spawn(log.clone().write_forever());
+        Ok(Arc::new(Self {
+            id,
+            host,
+            timing,
+            peers,
+            log,
+            snapshots,
+            raft,
+            seat,
+            leadership: Watch::default(),
+            peer_called: Notify::new(),
+            tasks: Mutex::new(tasks),
+        }))
+    }
+
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.lock().spawn(task);
+    }
+
+    /// Changes the seat, and publishes the leadership that follows from it.
+    pub fn update<R>(&self, change: impl FnOnce(&mut Seat, Instant) -> R) -> R {
+        self.seat.update(|seat| {
+            let result = change(seat, Instant::now());
+            if self.leadership.get() != seat.leadership() {
+                self.leadership.set(seat.leadership());
+            }
+            result
+        })
+    }
+
+    pub fn random_up_to(&self, most: Duration) -> Duration {
+        Duration::from_micros(self.host.random.next_u64() % (most.as_micros() as u64 + 1))
+    }
+
+    /// Moves on to `term` durably, if it is later, with a vote that nobody can have. False if
+    /// Raft has stopped.
+    pub async fn adopt(&self, term: u64) -> bool {
+        if term <= self.log.ballot().term {
+            return true;
+        }
+        let vote = raft::vote(Ballot { term, candidate: BrokerId::NONE });
+        let unbeatable = raft::log_id(EntryId { term: u64::MAX, index: u64::MAX });
+        let request =
+            VoteRequest { vote, last_log_id: Some(unbeatable), leadership_transfer: true };
+        self.raft.vote(request).await.is_ok()
+    }
+
+    pub async fn stop(&self) {
+        self.update(|seat, _| seat.stop());
+        // Either can fail only after a fault that has already halted the host.
+        let _ = self.raft.shutdown().await;
+        let _ = self.log.synced().await;
+        let mut tasks = std::mem::take(&mut *self.tasks.lock());
+        tasks.shutdown().await;
+        self.snapshots.close().await;
+    }
+}
+
+fn first_membership(id: BrokerId, config: &QuorumConfig) -> io::Result<Membership> {
+    let ids: BTreeSet<BrokerId> = config.voters.iter().map(|(id, _)| *id).collect();
+    let ids = Vec::from_iter(ids);
+    let fault = if ids.len() != config.voters.len() || !ids.iter().all(|id| id.is_some()) {
+        "has a repeated or negative id: list each controller once".to_owned()
+    } else if !ids.contains(&id) {
+        format!("lists {} but not this controller's node.id, {id}: add it", list(&ids))
+    } else {
+        let member =
+            |(id, address): &(_, protocol::Address)| Member { id: *id, address: address.clone() };
+        let members = config.voters.iter().map(member).collect();
+        return Ok(Membership { voter_sets: vec![ids], members });
+    };
+    Err(io::Error::new(io::ErrorKind::InvalidInput, format!("controller.quorum.voters {fault}")))
+}
