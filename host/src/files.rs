@@ -1,8 +1,11 @@
-//! Files and directories. Every call may block.
+//! Files, directories and mappings. Every call may block.
 
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+
+use bytes::Bytes;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Open {
@@ -10,6 +13,8 @@ pub enum Open {
     Existing,
     /// Makes the file if it is missing, and keeps its contents otherwise.
     OrCreate,
+    /// Makes the file, and fails if there is one.
+    New,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,6 +44,17 @@ pub trait File: Send + Sync {
     fn sync(&self) -> io::Result<()>;
     /// Takes an exclusive lock that lasts until the file is dropped. False if another holds it.
     fn try_lock(&self) -> io::Result<bool>;
+    /// Grows the file to cover `range`, with blocks that a later write cannot find missing. False
+    /// if this file system makes no such promise, as those that copy on write do not.
+    fn reserve(&self, range: Range<u64>) -> io::Result<bool>;
+    /// Maps `capacity` bytes, which may pass the file's end. The first `filled` must be there.
+    fn map(&self, filled: usize, capacity: usize) -> io::Result<Arc<dyn Mapping>>;
+
+    /// Writes `head`, and `body` right behind it.
+    fn write_pair_at(&self, head: &[u8], body: &[u8], position: u64) -> io::Result<()> {
+        self.write_all_at(head, position)?;
+        self.write_all_at(body, position + head.len() as u64)
+    }
 
     fn read_all(&self) -> io::Result<Vec<u8>> {
         let size = usize::try_from(self.size()?).map_err(io::Error::other)?;
@@ -48,4 +64,35 @@ pub trait File: Send + Sync {
         self.read_exact_at(&mut contents, 0)?;
         Ok(contents)
     }
+}
+
+/// How fast a mapping is being filled. The faster, the more memory each page fault brings in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    Slow,
+    Steady,
+    Fast,
+}
+
+/// A file in memory that only grows. It outlives the [`File`], and even the file's name.
+///
+/// While a mapping lives (each view keeps it alive), its owner must neither overwrite its filled
+/// bytes nor shrink the file below them.
+pub trait Mapping: Send + Sync {
+    fn capacity(&self) -> usize;
+    /// Copies `head` and `body` to `position`, where the filled bytes end. The range must have been
+    /// reserved with [`File::reserve`]. [`File::sync`] makes it durable.
+    fn append(&self, position: usize, head: &[u8], body: &[u8]) -> io::Result<()>;
+    /// Like `append`, for bytes that were written through the file.
+    fn include(&self, position: usize, length: usize) -> io::Result<()>;
+    fn read_exact_at(&self, into: &mut [u8], position: usize) -> io::Result<()>;
+    /// Filled bytes, without a copy.
+    fn view(self: Arc<Self>, range: Range<usize>) -> io::Result<Bytes>;
+    /// Whether `range` can be read without waiting for the disk.
+    fn is_resident(&self, range: Range<usize>) -> bool;
+    /// Reads `range` in from the disk. It gives an error where a touch would end the process.
+    fn populate(&self, range: Range<usize>) -> io::Result<()>;
+    /// Gives up the page tables of `range`, which stays readable.
+    fn release(&self, range: Range<usize>);
+    fn set_pace(&self, pace: Pace);
 }

@@ -1,1 +1,36 @@
+//! One partition's log: segments, indexes, epochs, producers, recovery and retention.
+//!
+//! Calls marked *blocking* belong off the workers. No other call syncs, deletes a file or reads cold
+//! data; such work is handed back as a [`Chore`], [`Flush`], [`ColdRead`] or [`TimeSearch`].
+//!
+//! Invariants:
+//! - The segments' batches are the only truth. Indexes and snapshots can be rebuilt from them.
+//! - Each segment is named after the offset at which the one before it ends. So a segment that ends
+//!   earlier has lost data, and whatever it holds beyond that offset was cut.
+//! - A byte that a reader may have seen is never overwritten, nor its file shrunk under a view.
+//! - A snapshot vouches only for synced bytes, and is gone before any of them is replaced.
+//! - Bytes from a file give a `Result`, never a panic.
 
+mod chore;
+mod config;
+mod data_dir;
+mod directory;
+mod encoding;
+mod epochs;
+mod log;
+mod names;
+mod pool;
+mod producers;
+mod search;
+mod segment;
+mod snapshot;
+
+pub use chore::{Chore, Flush};
+pub use config::LogConfig;
+pub use data_dir::{Checkpoint, DataDir, DirIdentity};
+pub use log::{Log, Recovery};
+pub use names::LogName;
+pub use pool::{Limits, Storage};
+pub use producers::Duplicate;
+pub use search::{Found, TimeQuery, TimeSearch};
+pub use segment::{ColdRead, Read, Slice};

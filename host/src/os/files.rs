@@ -1,18 +1,20 @@
 use std::fs::{self, OpenOptions, TryLockError};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::files::{Entry, File, FileSystem, Open};
+use super::mapping::OsMapping;
+use crate::files::{Entry, File, FileSystem, Mapping, Open};
 
 pub struct OsFiles;
 
 impl FileSystem for OsFiles {
     fn open(&self, path: &Path, how: Open) -> io::Result<Arc<dyn File>> {
-        let create = how == Open::OrCreate;
-        let file =
-            OpenOptions::new().read(true).write(true).create(create).truncate(false).open(path)?;
+        let mut options = OpenOptions::new();
+        options.read(true).write(true).create(how == Open::OrCreate).create_new(how == Open::New);
+        let file = options.open(path)?;
         Ok(Arc::new(OsFile(file)))
     }
 
@@ -80,5 +82,41 @@ impl File for OsFile {
             Err(TryLockError::WouldBlock) => Ok(false),
             Err(TryLockError::Error(error)) => Err(error),
         }
+    }
+
+    #[cfg(target_os = "linux")]
+    fn reserve(&self, range: Range<u64>) -> io::Result<bool> {
+        use rustix::fs::{FallocateFlags, fallocate, fstatfs};
+        use rustix::io::{Errno, retry_on_intr};
+
+        // ext4, XFS and tmpfs. Listing those that are known to write in place is safer than listing
+        // those that do not: an overlay or a network mount can hide either kind.
+        const WRITE_IN_PLACE: [u32; 3] = [0xef53, 0x5846_5342, 0x0102_1994];
+        if !WRITE_IN_PLACE.contains(&(fstatfs(&self.0)?.f_type as u32)) {
+            return Ok(false);
+        }
+        let length = range.end.saturating_sub(range.start);
+        match retry_on_intr(|| fallocate(&self.0, FallocateFlags::empty(), range.start, length)) {
+            Ok(()) => Ok(true),
+            Err(Errno::OPNOTSUPP | Errno::NOSYS) => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn reserve(&self, _range: Range<u64>) -> io::Result<bool> {
+        Ok(false)
+    }
+
+    fn map(&self, filled: usize, capacity: usize) -> io::Result<Arc<dyn Mapping>> {
+        Ok(Arc::new(OsMapping::new(&self.0, filled, capacity)?))
+    }
+
+    fn write_pair_at(&self, head: &[u8], body: &[u8], position: u64) -> io::Result<()> {
+        let parts = [io::IoSlice::new(head), io::IoSlice::new(body)];
+        let written = rustix::io::retry_on_intr(|| rustix::io::pwritev(&self.0, &parts, position))?;
+        let (of_head, of_body) = (written.min(head.len()), written.saturating_sub(head.len()));
+        self.write_all_at(&head[of_head..], position + of_head as u64)?;
+        self.write_all_at(&body[of_body..], position + (head.len() + of_body) as u64)
     }
 }

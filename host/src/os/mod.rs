@@ -2,6 +2,7 @@
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod files;
+mod mapping;
 mod net;
 
 use std::io;

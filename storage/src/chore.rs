@@ -1,0 +1,117 @@
+//! The slow work that a log plans under its partition's lock, to be run without it.
+
+use std::io;
+use std::sync::Arc;
+
+use tracing::warn;
+
+use crate::directory::{Directory, RecoveryPoint};
+use crate::encoding::{At, is_full_disk};
+use crate::names::FileName;
+use crate::segment::{Segment, Tidying};
+
+/// The older ones serve cuts below the newest, and stand in if it is damaged.
+const KEPT_SNAPSHOTS: usize = 3;
+const FULL_DISK_RETRY_MS: u64 = 30_000;
+
+/// Makes all that was appended before it durable.
+#[must_use]
+pub struct Flush {
+    /// `None` for a log that has no files.
+    pub(crate) directory: Option<Arc<Directory>>,
+    pub(crate) segments: Vec<Segment>,
+}
+
+impl Flush {
+    /// Blocking.
+    pub fn run(self) -> io::Result<()> {
+        self.segments.iter().try_for_each(Segment::sync)?;
+        self.directory.map_or(Ok(()), |directory| directory.sync())
+    }
+}
+
+/// While one exists, its log plans no other.
+#[must_use]
+pub struct Chore {
+    pub(crate) directory: Arc<Directory>,
+    pub(crate) tidyings: Vec<Tidying>,
+    pub(crate) save: Option<Save>,
+}
+
+impl Chore {
+    /// Blocking. After an error the log's files cannot be trusted.
+    pub fn run(mut self) -> io::Result<()> {
+        for tidying in self.tidyings.drain(..) {
+            match tidying.run() {
+                Err(error) if is_full_disk(&error) => warn!("Could not shrink a segment: {error}"),
+                outcome => outcome?,
+            }
+        }
+        self.directory.remove_expired()?;
+        self.save.take().map_or(Ok(()), |save| save.run(&self.directory))
+    }
+}
+
+impl Drop for Chore {
+    fn drop(&mut self) {
+        self.directory.ledger.lock().has_chore = false;
+    }
+}
+
+/// Moves the recovery point to where the log ended when this was planned.
+pub struct Save {
+    pub generation: u64,
+    pub revision: u64,
+    pub point: RecoveryPoint,
+    pub segments: Vec<Segment>,
+    pub snapshot: Vec<u8>,
+}
+
+impl Save {
+    pub fn run(self, directory: &Directory) -> io::Result<()> {
+        self.segments.iter().try_for_each(Segment::sync)?;
+        directory.sync()?;
+        match self.write(directory) {
+            Err(error) if is_full_disk(&error) => {
+                warn!("The recovery point of {} stays where it was: {error}", directory.name);
+                let now_ms = directory.host().clock.monotonic_ms();
+                directory.ledger.lock().snapshot_retry_ms = now_ms + FULL_DISK_RETRY_MS;
+            }
+            outcome => outcome?,
+        }
+        directory.sync_entries()
+    }
+
+    fn write(&self, directory: &Directory) -> io::Result<()> {
+        let enter = || directory.enter().filter(|_| directory.generation() == self.generation);
+        for segment in &self.segments {
+            let Some(_gate) = enter() else { return Ok(()) };
+            segment.save_index()?;
+        }
+        let Some(gate) = enter() else { return Ok(()) };
+        let (draft, file) = directory.create_draft()?;
+        drop(gate);
+        let written = file.write_all_at(&self.snapshot, 0).and_then(|()| file.sync());
+
+        let Some(_gate) = directory.enter() else { return Ok(()) };
+        let mut outcome = written.at(&directory.path_of(draft));
+        if outcome.is_ok() && directory.generation() == self.generation {
+            outcome = directory.rename(draft, FileName::Snapshot(self.point.offset));
+            if outcome.is_ok() {
+                return self.publish(directory);
+            }
+        }
+        directory.remove(draft).and(outcome)
+    }
+
+    fn publish(&self, directory: &Directory) -> io::Result<()> {
+        let mut ledger = directory.ledger.lock();
+        ledger.saved_revision = self.revision;
+        ledger.snapshots.retain(|point| point.offset != self.point.offset);
+        ledger.snapshots.push(self.point);
+        let surplus = ledger.snapshots.len().saturating_sub(KEPT_SNAPSHOTS);
+        let old: Vec<_> = ledger.snapshots.drain(..surplus).collect();
+        drop(ledger);
+        old.iter().try_for_each(|point| directory.remove(FileName::Snapshot(point.offset)))
+    }
+}

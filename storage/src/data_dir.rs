@@ -1,0 +1,193 @@
+//! A data directory: its lock, its identity, and the files that speak for all of its logs.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut};
+use host::Host;
+use host::files::{File, Open};
+use host::sealed::Format;
+use parking_lot::Mutex;
+use protocol::{BrokerEpoch, BrokerId, Offset, PartitionId, Uuid};
+use tracing::warn;
+
+use crate::encoding::{At, Decoded, get_list, is_damage, put_list, read_sealed};
+use crate::names::{self, FileName, LogName};
+
+const LOCK: &str = ".lock";
+const KAFKA_IDENTITY: &str = "meta.properties";
+const METADATA_TOPIC: &str = "__cluster_metadata";
+
+type Sealed = (&'static str, Format);
+const IDENTITY: Sealed = ("identity", Format { kind: *b"TMID", version: 1 });
+const CLEAN_SHUTDOWN: Sealed = ("clean-shutdown", Format { kind: *b"TMCS", version: 1 });
+const CHECKPOINTS: Sealed = ("checkpoints", Format { kind: *b"TMCP", version: 1 });
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DirIdentity {
+    pub cluster_id: String,
+    pub node_id: BrokerId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Checkpoint {
+    pub partition: PartitionId,
+    pub high_watermark: Offset,
+    pub log_start: Offset,
+}
+
+/// One data directory, locked until this is dropped. Every call is blocking.
+pub struct DataDir {
+    host: Host,
+    path: PathBuf,
+    /// Two writers of one file would share its draft.
+    writing: Mutex<()>,
+    _lock: Arc<dyn File>,
+}
+
+impl DataDir {
+    /// Makes the directory if it is missing.
+    pub fn lock(host: &Host, path: &Path) -> io::Result<Self> {
+        host.files.create_dir_all(path).at(path)?;
+        if host.files.list(path).at(path)?.iter().any(|entry| entry.name == KAFKA_IDENTITY) {
+            let why = "Apache Kafka wrote this directory (it holds meta.properties), and Tidemark \
+                       cannot use it: set log.dirs to an empty directory";
+            return Err(io::Error::new(io::ErrorKind::AlreadyExists, why)).at(path);
+        }
+        let lock_path = path.join(LOCK);
+        let lock = host.files.open(&lock_path, Open::OrCreate).at(&lock_path)?;
+        if !lock.try_lock().at(&lock_path)? {
+            let why = "the data directory is locked by another process: stop that process, or \
+                       give this node its own log.dirs";
+            return Err(io::Error::new(io::ErrorKind::ResourceBusy, why)).at(path);
+        }
+        Ok(Self { host: host.clone(), path: path.into(), writing: Mutex::new(()), _lock: lock })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// `None` if the directory is not formatted.
+    pub fn identity(&self) -> io::Result<Option<DirIdentity>> {
+        self.read(IDENTITY, |from| {
+            let node_id = BrokerId(from.try_get_i32()?);
+            let text: Vec<u8> = get_list(from, |from| from.try_get_u8())?;
+            Ok(DirIdentity { cluster_id: String::from_utf8_lossy(&text).into(), node_id })
+        })
+    }
+
+    pub fn format(&self, identity: &DirIdentity) -> io::Result<()> {
+        let mut payload = identity.node_id.0.to_be_bytes().to_vec();
+        put_list(&mut payload, identity.cluster_id.bytes(), |byte, to| to.put_u8(byte));
+        self.write(IDENTITY, &payload)?;
+        // The directory itself may be new. Its parent need not be ours to read.
+        let parent = self.path.join("..");
+        match self.host.files.sync_dir(&parent) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+            outcome => outcome.at(&parent),
+        }
+    }
+
+    /// Reads the marker and removes it durably. A damaged one counts as none.
+    pub fn take_clean_shutdown(&self) -> io::Result<Option<BrokerEpoch>> {
+        let epoch = match self.read(CLEAN_SHUTDOWN, |from| from.try_get_i64().map(BrokerEpoch)) {
+            Ok(None) => return Ok(None),
+            Err(error) if is_damage(&error) => {
+                warn!("Taking the last shutdown for unclean: {error}");
+                None
+            }
+            outcome => outcome?,
+        };
+        let path = self.path.join(CLEAN_SHUTDOWN.0);
+        self.host.files.remove_file(&path).at(&path)?;
+        self.host.files.sync_dir(&self.path).at(&self.path)?;
+        Ok(epoch)
+    }
+
+    /// Call it only after every log in the directory is closed.
+    pub fn mark_clean_shutdown(&self, epoch: BrokerEpoch) -> io::Result<()> {
+        self.write(CLEAN_SHUTDOWN, &epoch.0.to_be_bytes())
+    }
+
+    /// A damaged file counts as empty: checkpoints are only lower bounds.
+    pub fn read_checkpoints(&self) -> io::Result<Vec<Checkpoint>> {
+        let get = |from: &mut &[u8]| {
+            let topic = Uuid(from.try_get_u128()?);
+            Ok(Checkpoint {
+                partition: PartitionId { topic, index: from.try_get_i32()? },
+                high_watermark: Offset(from.try_get_i64()?),
+                log_start: Offset(from.try_get_i64()?),
+            })
+        };
+        match self.read(CHECKPOINTS, |from| get_list(from, get)) {
+            Err(error) if is_damage(&error) => {
+                warn!("Starting without checkpoints: {error}");
+                Ok(Vec::new())
+            }
+            outcome => outcome.map(Option::unwrap_or_default),
+        }
+    }
+
+    pub fn write_checkpoints(&self, checkpoints: &[Checkpoint]) -> io::Result<()> {
+        let mut payload = Vec::new();
+        put_list(&mut payload, checkpoints.iter(), |checkpoint, to| {
+            to.put_u128(checkpoint.partition.topic.0);
+            to.put_i32(checkpoint.partition.index);
+            to.put_i64(checkpoint.high_watermark.0);
+            to.put_i64(checkpoint.log_start.0);
+        });
+        self.write(CHECKPOINTS, &payload)
+    }
+
+    /// Also finishes interrupted deletions, so call it before any log is in use.
+    pub fn list_logs(&self) -> io::Result<Vec<LogName>> {
+        let mut logs = Vec::new();
+        for entry in self.host.files.list(&self.path).at(&self.path)? {
+            let path = self.path.join(&entry.name);
+            if entry.is_dir && names::is_deleted(&entry.name) {
+                self.host.files.remove_dir_all(&path).at(&path)?;
+            } else if entry.is_dir
+                && let Some((topic, index)) = names::parse_directory(&entry.name)
+                && topic != METADATA_TOPIC
+                && let Some(id) = self.topic_id_in(&path)?
+            {
+                let partition = PartitionId { topic: id, index };
+                logs.push(LogName { topic: topic.into(), partition });
+            }
+        }
+        Ok(logs)
+    }
+
+    /// Segments without an id are moved out of the way of the log that will need their directory.
+    fn topic_id_in(&self, path: &Path) -> io::Result<Option<Uuid>> {
+        let mut has_segments = false;
+        for entry in self.host.files.list(path).at(path)? {
+            match FileName::parse(&entry.name) {
+                Some(FileName::Topic(id)) => return Ok(Some(id)),
+                Some(FileName::Segment(_)) => has_segments = true,
+                _ => {}
+            }
+        }
+        if has_segments {
+            let aside = self.path.join(names::set_aside(self.host.random_bytes(), names::STRAY));
+            self.host.files.rename(path, &aside).at(path)?;
+            warn!("Moved {} to {}: no file in it names its topic", path.display(), aside.display());
+        }
+        Ok(None)
+    }
+
+    fn read<T>(
+        &self,
+        (name, format): Sealed,
+        decode: impl FnOnce(&mut &[u8]) -> Decoded<T>,
+    ) -> io::Result<Option<T>> {
+        read_sealed(&*self.host.files, format, &self.path.join(name), decode)
+    }
+
+    fn write(&self, (name, format): Sealed, payload: &[u8]) -> io::Result<()> {
+        let _writing = self.writing.lock();
+        format.write(&*self.host.files, &self.path.join(name), payload)
+    }
+}

@@ -1,0 +1,274 @@
+//! A log's directory, and all that the log shares with the jobs that run without it.
+//!
+//! Locks are taken in the order `removing`, `gate`, `expired`, a segment's own, `ledger`. Workers
+//! take only the last three.
+
+use std::collections::VecDeque;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use host::Host;
+use host::files::{File, FileSystem, Open};
+use host::sealed::Format;
+use parking_lot::{Mutex, MutexGuard};
+use protocol::Offset;
+use tracing::warn;
+
+use crate::encoding::{At, is_damage};
+use crate::names::{self, FileName, LogName};
+use crate::pool::Storage;
+
+/// Its version stands for the layout of the whole directory.
+const TOPIC_FORMAT: Format = Format { kind: *b"TMLG", version: 1 };
+
+/// A snapshot on disk.
+#[derive(Clone, Copy)]
+pub struct RecoveryPoint {
+    pub offset: Offset,
+    /// Where `offset` lies in its segment, or less.
+    pub position: usize,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    /// Oldest first.
+    pub snapshots: Vec<RecoveryPoint>,
+    /// The log's revision in the newest snapshot.
+    pub saved_revision: u64,
+    /// No snapshot is tried before this moment, after one found the disk full.
+    pub snapshot_retry_ms: u64,
+    /// Someone relies on the records below this being durable.
+    pub promised: Offset,
+    pub has_chore: bool,
+}
+
+pub struct Directory {
+    pub storage: Arc<Storage>,
+    pub name: LogName,
+    pub path: PathBuf,
+    pub ledger: Mutex<Ledger>,
+    /// The bases and ends of segments that have left the log but not yet the disk, oldest first.
+    pub expired: Mutex<VecDeque<(Offset, Offset)>>,
+    /// Whether `maintain` may find something to do.
+    pub needs_care: AtomicBool,
+    /// Held by cuts, and by jobs while they change names. No job syncs under it.
+    gate: Mutex<()>,
+    removing: Mutex<()>,
+    /// Rises under `gate` with each cut, which voids the snapshots planned before it.
+    generation: AtomicU64,
+    /// The path may now be another log's.
+    is_gone: AtomicBool,
+    /// The topic file, and the directory's own name, are durable.
+    is_rooted: AtomicBool,
+    entries_changed: AtomicU64,
+    entries_synced: AtomicU64,
+    drafts: AtomicU64,
+}
+
+impl Directory {
+    pub fn new(storage: &Arc<Storage>, data_dir: &Path, name: LogName) -> Arc<Self> {
+        Arc::new(Self {
+            storage: storage.clone(),
+            path: data_dir.join(name.to_string()),
+            name,
+            ledger: Mutex::default(),
+            expired: Mutex::default(),
+            needs_care: false.into(),
+            gate: Mutex::default(),
+            removing: Mutex::default(),
+            generation: 0.into(),
+            is_gone: false.into(),
+            is_rooted: false.into(),
+            entries_changed: 1.into(),
+            entries_synced: 0.into(),
+            drafts: 0.into(),
+        })
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.storage.host
+    }
+
+    pub fn files(&self) -> &dyn FileSystem {
+        &*self.storage.host.files
+    }
+
+    pub fn data_dir(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
+    pub fn path_of(&self, file: FileName) -> PathBuf {
+        self.path.join(file.to_string())
+    }
+
+    pub fn topic_file(&self) -> FileName {
+        FileName::Topic(self.name.partition.topic)
+    }
+
+    /// Makes the directory, without a sync.
+    pub fn create(&self) -> io::Result<()> {
+        self.files().create_dir_all(&self.path).at(&self.path)?;
+        if self.list()?.iter().any(|&file| file != self.topic_file()) {
+            let why = "the directory still holds another log";
+            return Err(io::Error::new(io::ErrorKind::AlreadyExists, why)).at(&self.path);
+        }
+        self.write_topic_file()
+    }
+
+    fn write_topic_file(&self) -> io::Result<()> {
+        let partition = self.name.partition;
+        let payload = [&partition.topic.0.to_be_bytes()[..], &partition.index.to_be_bytes()];
+        self.overwrite(self.topic_file(), &TOPIC_FORMAT.seal(&payload.concat()))
+    }
+
+    /// Refuses a directory from a newer release. `is_durable` spares the first syncs.
+    pub fn adopt(&self, is_durable: bool) -> io::Result<()> {
+        let path = self.path_of(self.topic_file());
+        match TOPIC_FORMAT.read(self.files(), &path) {
+            Ok(Some(_)) => {
+                self.is_rooted.store(is_durable, SeqCst);
+                self.entries_synced.store(is_durable.into(), SeqCst);
+                Ok(())
+            }
+            Ok(None) => Err(io::ErrorKind::NotFound.into()).at(&path),
+            Err(error) if is_damage(&error) => {
+                warn!("Rewriting the topic file of {}: {error}", self.name);
+                self.write_topic_file()
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Our own files, with those of each kind in order of offset.
+    pub fn list(&self) -> io::Result<Vec<FileName>> {
+        let entries = self.files().list(&self.path).at(&self.path)?;
+        Ok(entries.iter().filter_map(|entry| FileName::parse(&entry.name)).collect())
+    }
+
+    /// `None` if the log has left this directory.
+    pub fn open(&self, file: FileName) -> io::Result<Option<Arc<dyn File>>> {
+        let path = self.path_of(file);
+        let opened = self.files().open(&path, Open::Existing);
+        if self.is_gone() { Ok(None) } else { opened.map(Some).at(&path) }
+    }
+
+    pub fn create_file(&self, file: FileName) -> io::Result<Arc<dyn File>> {
+        let path = self.path_of(file);
+        self.changing(|files| files.open(&path, Open::New)).at(&path)
+    }
+
+    pub fn create_draft(&self) -> io::Result<(FileName, Arc<dyn File>)> {
+        let name = FileName::Draft(self.drafts.fetch_add(1, SeqCst));
+        Ok((name, self.create_file(name)?))
+    }
+
+    /// Neither atomic nor synced, so only for what can be written again.
+    pub fn overwrite(&self, file: FileName, contents: &[u8]) -> io::Result<()> {
+        let path = self.path_of(file);
+        let file = self.files().open(&path, Open::OrCreate).at(&path)?;
+        file.write_all_at(contents, 0).and_then(|()| file.set_size(contents.len() as u64)).at(&path)
+    }
+
+    pub fn rename(&self, from: FileName, to: FileName) -> io::Result<()> {
+        let to = self.path_of(to);
+        self.changing(|files| files.rename(&self.path_of(from), &to)).at(&to)
+    }
+
+    /// A missing file is no error.
+    pub fn remove(&self, file: FileName) -> io::Result<()> {
+        let path = self.path_of(file);
+        match self.changing(|files| files.remove_file(&path)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            outcome => outcome.at(&path),
+        }
+    }
+
+    fn changing<T>(&self, change: impl FnOnce(&dyn FileSystem) -> T) -> T {
+        let outcome = change(self.files());
+        self.entries_changed.fetch_add(1, SeqCst);
+        outcome
+    }
+
+    /// Makes the names in the directory durable, if any has changed.
+    pub fn sync_entries(&self) -> io::Result<()> {
+        let changed = self.entries_changed.load(SeqCst);
+        if self.entries_synced.load(SeqCst) < changed {
+            let outcome = self.files().sync_dir(&self.path);
+            if !self.is_gone() {
+                outcome.at(&self.path)?;
+            }
+            self.entries_synced.fetch_max(changed, SeqCst);
+        }
+        Ok(())
+    }
+
+    /// Makes all durable that a restart needs to find the segments, and to start at the right one.
+    pub fn sync(&self) -> io::Result<()> {
+        self.remove_expired()?;
+        self.sync_entries()?;
+        if !self.is_rooted.load(SeqCst)
+            && let Some(file) = self.open(self.topic_file())?
+        {
+            file.sync().at(&self.path_of(self.topic_file()))?;
+            self.files().sync_dir(self.data_dir()).at(self.data_dir())?;
+            self.is_rooted.store(true, SeqCst);
+        }
+        Ok(())
+    }
+
+    pub fn remove_expired(&self) -> io::Result<()> {
+        let _removing = self.removing.lock();
+        loop {
+            let Some((base, end)) = self.expired.lock().pop_front() else { return Ok(()) };
+            // Removals that reach the disk out of order leave a hole, and recovery cuts all that
+            // follows a hole. That is worth a sync only if some of it was promised to be durable.
+            let is_promised = end <= self.ledger.lock().promised;
+            if is_promised {
+                self.sync_entries()?;
+            }
+            // The slow part, freeing its pages and blocks, then happens after the gate is left.
+            let _kept_open = self.open(FileName::Segment(base));
+            let Some(_gate) = self.enter() else { return Ok(()) };
+            self.remove(FileName::Segment(base))?;
+            self.remove(FileName::Index(base))?;
+        }
+    }
+
+    /// Keeps cuts out. `None` if the log has left this directory.
+    pub fn enter(&self) -> Option<MutexGuard<'_, ()>> {
+        Some(self.gate.lock()).filter(|_| !self.is_gone())
+    }
+
+    /// Keeps jobs out, and voids the snapshots that they have yet to publish.
+    pub fn begin_cut(&self) -> MutexGuard<'_, ()> {
+        let gate = self.gate.lock();
+        self.generation.fetch_add(1, SeqCst);
+        gate
+    }
+
+    pub fn generation(&self) -> u64 {
+        self.generation.load(SeqCst)
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.is_gone.load(SeqCst)
+    }
+
+    /// From now on no job touches the path.
+    pub fn leave(&self) {
+        let _gate = self.begin_cut();
+        self.is_gone.store(true, SeqCst);
+    }
+
+    /// Takes all the files out of the log in one step, not yet durably. Returns where they went.
+    pub fn set_aside(&self) -> io::Result<PathBuf> {
+        self.leave();
+        let name = names::set_aside(self.host().random_bytes(), names::DELETED);
+        let aside = self.data_dir().join(name);
+        self.files().rename(&self.path, &aside).at(&self.path)?;
+        Ok(aside)
+    }
+}

@@ -1,0 +1,61 @@
+//! Where each leader epoch's batches begin.
+
+use bytes::{Buf, BufMut};
+use protocol::messages::EpochEnd;
+use protocol::records::BatchHeader;
+use protocol::{LeaderEpoch, Offset};
+
+use crate::encoding::{Decoded, get_list, put_list};
+
+/// Epochs and their first offsets, both rising.
+#[derive(Default)]
+pub struct Epochs(Vec<(LeaderEpoch, Offset)>);
+
+impl Epochs {
+    pub fn last(&self) -> LeaderEpoch {
+        self.0.last().map_or(LeaderEpoch::NONE, |&(epoch, _)| epoch)
+    }
+
+    pub fn record(&mut self, header: &BatchHeader) {
+        if header.leader_epoch > self.last() {
+            self.0.push((header.leader_epoch, header.base_offset));
+        }
+    }
+
+    pub fn end_of(&self, wanted: LeaderEpoch, log_end: Offset) -> EpochEnd {
+        let (earlier, later) = self.0.split_at(self.0.partition_point(|entry| entry.0 <= wanted));
+        EpochEnd {
+            epoch: earlier.last().map_or(wanted, |&(epoch, _)| epoch),
+            end: later.first().map_or(log_end, |&(_, start)| start),
+        }
+    }
+
+    pub fn at(&self, offset: Offset) -> LeaderEpoch {
+        self.0[..self.begun_by(offset)].last().map_or(LeaderEpoch::NONE, |&(epoch, _)| epoch)
+    }
+
+    /// Forgets all that lies outside `start..end`.
+    pub fn confine(&mut self, start: Offset, end: Offset) {
+        self.0.drain(..self.begun_by(start).saturating_sub(1));
+        if let Some((_, first)) = self.0.first_mut() {
+            *first = start.max(*first);
+        }
+        self.0.truncate(self.0.partition_point(|&(_, first)| first < end));
+    }
+
+    fn begun_by(&self, offset: Offset) -> usize {
+        self.0.partition_point(|&(_, first)| first <= offset)
+    }
+
+    pub fn encode(&self, to: &mut Vec<u8>) {
+        put_list(to, self.0.iter(), |(epoch, first), to| {
+            to.put_i32(epoch.0);
+            to.put_i64(first.0);
+        });
+    }
+
+    pub fn decode(from: &mut &[u8]) -> Decoded<Self> {
+        get_list(from, |from| Ok((LeaderEpoch(from.try_get_i32()?), Offset(from.try_get_i64()?))))
+            .map(Self)
+    }
+}

@@ -1,0 +1,162 @@
+//! Taking records out of a log for good: its tail, all of it, or the log itself.
+
+use std::io;
+use std::path::PathBuf;
+
+use protocol::Offset;
+use tracing::warn;
+
+use super::Log;
+use crate::encoding::{At, damage, is_damage};
+use crate::names::FileName;
+use crate::producers::Producers;
+use crate::segment::{Entry, Index, Scan, Segment, Summary};
+use crate::snapshot::Snapshot;
+
+impl Log {
+    /// Blocking. Durably removes every batch with a record at or above `to`, so the log may end
+    /// below `to`. Views stay valid. After an error the log must be opened anew.
+    pub fn truncate(&mut self, to: Offset) -> io::Result<()> {
+        if to >= self.end() {
+            return Ok(());
+        }
+        if to <= self.start {
+            return self.reset(to);
+        }
+        let place = self.segments_ended_by(to);
+        let (kept, index) = keep_below(&self.segments[place], to)?;
+        let end = kept.end;
+        if end <= self.start {
+            return self.reset(end);
+        }
+
+        let directory = self.directory.clone();
+        let gate = directory.begin_cut();
+        let dropped = self.segments.split_off(place + usize::from(kept.size > 0));
+        // Freeing their pages is slow, so the next chore does it.
+        self.tidyings.extend(dropped.iter().map(|segment| segment.file.mark_removed()));
+        let recorded = self.record_cut(end, &dropped);
+        if kept.size > 0 {
+            self.segments[place].cut(kept, index);
+        }
+        self.push_empty_segment(end);
+        drop(gate);
+        recorded?;
+
+        self.epochs.confine(self.start, end);
+        self.high_watermark = self.high_watermark.min(end);
+        if !self.producers.undo(end) {
+            let replayed = self.replay_producers()?;
+            self.producers.repair(end, replayed);
+        }
+        Ok(())
+    }
+
+    /// An empty segment at `end` is the record of the cut: recovery takes nothing at or above its
+    /// name from the segment before it. The usual cut therefore costs one sync, of the directory.
+    fn record_cut(&self, end: Offset, dropped: &[Segment]) -> io::Result<()> {
+        let directory = &self.directory;
+        let mut ledger = directory.ledger.lock();
+        let void: Vec<_> = ledger.snapshots.extract_if(.., |point| point.offset > end).collect();
+        drop(ledger);
+        void.iter().try_for_each(|point| directory.remove(FileName::Snapshot(point.offset)))?;
+
+        let bases = || dropped.iter().map(|segment| segment.summary.base);
+        if bases().any(|base| base == end) {
+            // The name may record an earlier cut, so it must never be missing.
+            let (draft, _) = directory.create_draft()?;
+            directory.rename(draft, FileName::Segment(end))?;
+        } else {
+            directory.create_file(FileName::Segment(end))?;
+        }
+        bases().try_for_each(|base| directory.remove(FileName::Index(base)))?;
+        directory.sync_entries()?;
+
+        // Later segments now lie behind a hole, but new records could close it.
+        let mut later = bases().filter(|&base| base > end).rev();
+        later.try_for_each(|base| directory.remove(FileName::Segment(base)))?;
+        directory.sync_entries()
+    }
+
+    /// The producers at the log's end, from the newest usable snapshot and the batches after it.
+    fn replay_producers(&self) -> io::Result<Producers> {
+        let (mut producers, mut from) = (Producers::default(), self.segments[0].summary.base);
+        let points = self.directory.ledger.lock().snapshots.clone();
+        for point in points.iter().rev().take_while(|point| point.offset >= from) {
+            match Snapshot::read(&self.directory, point.offset) {
+                Err(error) if is_damage(&error) => warn!("Passing over a snapshot: {error}"),
+                snapshot => {
+                    (producers, from) = (snapshot?.producers, point.offset);
+                    break;
+                }
+            }
+        }
+        for segment in &self.segments[self.segments_ended_by(from)..] {
+            let entry = segment.file.with_index(|index| index.floor(|it| it.offset <= from))?;
+            let mut scan = scan_from(segment, entry.ok_or_else(|| vanished(segment))?)?;
+            while let Some(header) = scan.advance()? {
+                if header.base_offset >= from {
+                    producers.record(&header);
+                }
+            }
+        }
+        Ok(producers)
+    }
+
+    /// Blocking. Durably drops every record, producer and epoch, and goes on, empty, at `start`.
+    pub fn reset(&mut self, start: Offset) -> io::Result<()> {
+        if start < Offset(0) {
+            let why = format!("a log cannot start at offset {start}");
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, why)).at(&self.directory.path);
+        }
+        let aside = self.set_aside()?;
+        let old = self.directory.clone();
+        *self = Self::create(&old.storage, old.data_dir(), old.name.clone(), self.config.clone());
+        (self.start, self.high_watermark) = (start, start);
+        if start > Offset(0) {
+            self.roll()?;
+            self.flush().run()?;
+        }
+        self.remove(aside)
+    }
+
+    /// Blocking. A crash leaves the log whole or gone, and views stay valid.
+    pub fn delete(self) -> io::Result<()> {
+        self.remove(self.set_aside()?)
+    }
+
+    fn set_aside(&self) -> io::Result<Option<PathBuf>> {
+        self.release_segments();
+        self.has_directory.then(|| self.directory.set_aside()).transpose()
+    }
+
+    fn remove(&self, aside: Option<PathBuf>) -> io::Result<()> {
+        let Some(aside) = aside else { return Ok(()) };
+        let (files, data_dir) = (self.directory.files(), self.directory.data_dir());
+        files.sync_dir(data_dir).at(data_dir)?;
+        files.remove_dir_all(&aside).at(&aside)
+    }
+}
+
+/// What is left of a segment without its batches that reach `to`, and its whole index.
+fn keep_below(segment: &Segment, to: Offset) -> io::Result<(Summary, Index)> {
+    let index = segment.file.with_index(Index::clone)?.ok_or_else(|| vanished(segment))?;
+    // One entry further back, so that the walk passes the last batch that stays.
+    let nearest = index.floor(|entry| entry.offset <= to);
+    let from = index.floor(|entry| entry.position < nearest.position);
+    let Entry { offset: end, position: size, max_timestamp } = from;
+    let mut kept = Summary { end, size, max_timestamp, ..segment.summary };
+    let mut scan = scan_from(segment, from)?;
+    while let Some(header) = scan.advance()?.filter(|header| header.next_offset() <= to) {
+        kept.record(&header);
+    }
+    Ok((kept, index))
+}
+
+fn scan_from(segment: &Segment, from: Entry) -> io::Result<Scan> {
+    segment.file.scan(from)?.ok_or_else(|| vanished(segment))
+}
+
+fn vanished(segment: &Segment) -> io::Error {
+    damage(&segment.file.path(), "an earlier failure took the segment out of its log")
+}

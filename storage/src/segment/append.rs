@@ -1,0 +1,171 @@
+//! Appending to the active segment, and keeping disk blocks and a mapping ready for it.
+
+use std::io;
+use std::sync::Arc;
+
+use host::files::{File, Open, Pace};
+use host::sealed::naming;
+use protocol::records::Batch;
+
+use super::{Segment, SegmentFile, State};
+use crate::LogConfig;
+use crate::pool::Held;
+
+const MIN_STEP_BYTES: usize = 16 << 10;
+const STEADY_STEP_BYTES: usize = 128 << 10;
+/// Two huge pages, which is what a fault brings in at this pace.
+const FAST_STEP_BYTES: usize = 4 << 20;
+const MAX_STEP_BYTES: usize = 8 << 20;
+const RATE_HALF_LIFE_MS: u64 = 2000;
+/// Small mappings lie side by side and share page tables, so a slow log gets only this much room.
+const MAPPING_GROWTH: usize = 4;
+
+#[derive(Default)]
+pub struct Writer {
+    /// Appends that end by here need no preparation.
+    ready_bytes: usize,
+    /// The file has blocks up to here.
+    reserved_bytes: usize,
+    /// False where blocks cannot be reserved, since a full disk under a mapping is SIGBUS.
+    uses_mapping: bool,
+    rate: Rate,
+    /// All from here on was written so lately that it is taken to be in memory.
+    pub fresh_from: Option<usize>,
+    /// The next value of `fresh_from`, and when it was noted.
+    pub noted: (usize, u64),
+    /// The page tables below this are given up.
+    pub released_bytes: usize,
+}
+
+impl Writer {
+    pub fn forget_mapping(&mut self) {
+        (self.ready_bytes, self.fresh_from, self.released_bytes) = (0, None, 0);
+    }
+
+    pub fn forget_reservation(&mut self) {
+        (self.ready_bytes, self.reserved_bytes) = (0, 0);
+    }
+}
+
+/// The bytes appended lately, with older ones counting ever less.
+#[derive(Clone, Copy, Default)]
+struct Rate {
+    bytes: usize,
+    period: u64,
+}
+
+impl Rate {
+    /// How far ahead to reserve: never more than was just written, so a burst wastes little.
+    fn step_bytes(&mut self, now_ms: u64) -> usize {
+        let period = now_ms / RATE_HALF_LIFE_MS;
+        self.bytes >>= period.saturating_sub(self.period).min(u64::from(usize::BITS) - 1);
+        self.period = period;
+        1 << self.bytes.clamp(MIN_STEP_BYTES, MAX_STEP_BYTES).ilog2()
+    }
+}
+
+impl Segment {
+    /// After an error the segment holds what it held before.
+    pub fn append(&mut self, batch: &Batch<'_>, config: &LogConfig) -> io::Result<()> {
+        let state = &mut *self.file.state.lock();
+        self.file.write(state, batch, config).map_err(|error| naming(&self.file.path(), &error))?;
+        if let Some(index) = &mut state.index {
+            index.record(&self.summary, config.index_interval_bytes);
+        }
+        self.summary.record(&batch.header);
+        (state.summary, state.idle_since_ms) = (self.summary, None);
+        state.writer.rate.bytes += batch.header.size;
+        Ok(())
+    }
+
+    /// Starts at the pace that the segment before this one had reached.
+    pub fn follow(&self, previous: &Self) {
+        let rate = previous.file.state.lock().writer.rate;
+        self.file.state.lock().writer.rate = rate;
+    }
+}
+
+impl SegmentFile {
+    fn write(
+        self: &Arc<Self>,
+        state: &mut State,
+        batch: &Batch<'_>,
+        config: &LogConfig,
+    ) -> io::Result<()> {
+        let (position, size) = (state.summary.size, batch.header.size);
+        if position + size > state.writer.ready_bytes {
+            self.prepare(state, position + size, config)?;
+        }
+        let (head, uses_mapping) = (batch.header.encode(), state.writer.uses_mapping);
+        if !uses_mapping {
+            let file = self.descriptor(state)?;
+            if let Err(error) = file.write_pair_at(&head, &batch.payload, position as u64) {
+                state.writer.forget_reservation();
+                state.has_slack = file.set_size(position as u64).is_err();
+                return Err(error);
+            }
+        }
+        let mapping = state.mapping.as_mut().expect("a ready segment is mapped").get();
+        match uses_mapping {
+            true => mapping.append(position, &head, &batch.payload),
+            false => mapping.include(position, size),
+        }
+    }
+
+    #[cold]
+    fn prepare(
+        self: &Arc<Self>,
+        state: &mut State,
+        needed: usize,
+        config: &LogConfig,
+    ) -> io::Result<()> {
+        let file = self.descriptor(state)?;
+        let now_ms = self.directory.host().clock.monotonic_ms();
+        let step = state.writer.rate.step_bytes(now_ms);
+        let full = usize::try_from(config.segment_bytes).unwrap_or(usize::MAX).max(needed);
+        let mut ready = needed.next_multiple_of(step).min(full);
+
+        let mut uses_mapping = !config.sync_every_append;
+        let reserved = state.writer.reserved_bytes.max(state.summary.size);
+        if uses_mapping && ready > reserved {
+            state.has_slack = true;
+            let reserve = |end: usize| file.reserve(reserved.min(needed - 1) as u64..end as u64);
+            uses_mapping = reserve(ready).or_else(|_| {
+                ready = needed; // A nearly full disk may still have room for this batch.
+                reserve(ready)
+            })?;
+            if uses_mapping {
+                state.writer.reserved_bytes = ready;
+            }
+        }
+
+        let pace = match step {
+            FAST_STEP_BYTES.. => Pace::Fast,
+            STEADY_STEP_BYTES.. => Pace::Steady,
+            _ => Pace::Slow,
+        };
+        if state.mapping.as_ref().is_none_or(|mapping| mapping.peek().capacity() < ready) {
+            let room = if pace == Pace::Fast { ready.max(1 << 28) } else { ready };
+            self.map(state, &*file, room.saturating_mul(MAPPING_GROWTH).min(full))?;
+        }
+        if let Some(mapping) = &state.mapping {
+            mapping.peek().set_pace(pace);
+        }
+        (state.writer.ready_bytes, state.writer.uses_mapping) = (ready, uses_mapping);
+        state.writer.fresh_from.get_or_insert(state.summary.size);
+        Ok(())
+    }
+
+    fn descriptor(self: &Arc<Self>, state: &mut State) -> io::Result<Arc<dyn File>> {
+        if let Some(file) = &mut state.file {
+            return Ok(file.get().clone());
+        }
+        let file = self.directory.files().open(&self.path(), Open::Existing)?;
+        state.file = Some(self.directory.storage.files.admit(self, file.clone(), |other| {
+            if let Some(mut other) = other.state.try_lock() {
+                other.file.take_if(Held::is_stale);
+            }
+        }));
+        Ok(file)
+    }
+}

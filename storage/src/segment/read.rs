@@ -1,0 +1,163 @@
+//! Finding whole batches in a segment's mapping, and lending them out.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use host::files::Mapping;
+use host::sealed::naming;
+use protocol::Offset;
+use protocol::records::{BatchHeader, HEADER_BYTES};
+
+use super::{Entry, SegmentFile, State, check_offsets};
+
+/// Fresh bytes this near a segment's end are read without asking whether they are in memory.
+const TAIL_BYTES: usize = 16 << 20;
+
+pub enum Read {
+    Ready(Slice),
+    Cold(ColdRead),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Slice {
+    pub bytes: Bytes,
+    /// Records below the read's limit were left out.
+    pub more: bool,
+}
+
+/// A read that may have to wait for the disk.
+pub struct ColdRead {
+    file: Arc<SegmentFile>,
+    wanted: Wanted,
+}
+
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    pub from: Offset,
+    /// No higher than the log's end.
+    pub below: Offset,
+    pub max_bytes: usize,
+    pub at_least_one: bool,
+}
+
+/// What the index tells about a read, before any batch is touched.
+struct Plan {
+    mapping: Arc<dyn Mapping>,
+    wanted: Wanted,
+    /// At or before the first batch.
+    first: Entry,
+    /// The batches from the first up to here are all wanted.
+    sure: Entry,
+    end: Entry,
+    /// Covers every byte that the read touches or returns.
+    touched: Range<usize>,
+}
+
+impl SegmentFile {
+    pub fn read(self: &Arc<Self>, wanted: Wanted) -> io::Result<Read> {
+        let mut state = self.state.lock();
+        let (plan, fresh_from) = (state.plan(wanted), state.writer.fresh_from);
+        drop(state);
+        let is_in_memory = |plan: &Plan| {
+            let start = plan.touched.start;
+            let is_fresh = fresh_from.is_some_and(|fresh_from| start >= fresh_from);
+            (is_fresh && plan.end.position - start <= TAIL_BYTES)
+                || plan.mapping.is_resident(plan.touched.clone())
+        };
+        match plan.filter(is_in_memory) {
+            Some(plan) => plan.run().map(Read::Ready).map_err(|error| naming(&self.path(), &error)),
+            None => Ok(Read::Cold(ColdRead { file: self.clone(), wanted })),
+        }
+    }
+}
+
+impl ColdRead {
+    /// Blocking. If the batches have left the log meanwhile, the slice is empty and `more` is set.
+    pub fn run(self) -> io::Result<Slice> {
+        let Self { file: segment, wanted } = self;
+        let name_it = |error| naming(&segment.path(), &error);
+        let gone = Slice { bytes: Bytes::new(), more: true };
+        let Some(file) = segment.open()? else { return Ok(gone) };
+        let plan = segment.with_state(|state| {
+            if state.mapping.is_none() {
+                segment.map(state, &*file, state.summary.size).map_err(name_it)?;
+            }
+            Ok(state.plan(wanted))
+        })?;
+        let Some(plan) = plan else { return Ok(gone) };
+        plan.mapping.populate(plan.touched.clone()).and_then(|()| plan.run()).map_err(name_it)
+    }
+}
+
+impl State {
+    /// `None` without a mapping and an index, or if a cut has taken the first batch.
+    fn plan(&mut self, wanted: Wanted) -> Option<Plan> {
+        let index = self.index.as_ref().filter(|_| wanted.from < self.summary.end)?;
+        let mapping = self.mapping.as_mut()?.get().clone();
+        self.idle_since_ms = None;
+        let end = Entry::after(&self.summary);
+        let first = index.floor(|entry| entry.offset <= wanted.from);
+        let budget = first.position.saturating_add(wanted.max_bytes);
+        let is_wanted = |entry: &Entry| entry.offset <= wanted.below && entry.position <= budget;
+        let (sure, reach) = if is_wanted(&end) {
+            (end, end.position)
+        } else {
+            let ceiling = |offset| index.ceiling(offset).unwrap_or(end.position);
+            let by_size = ceiling(wanted.from).saturating_add(wanted.max_bytes);
+            let reach = by_size.min(ceiling(wanted.below)) + HEADER_BYTES;
+            (index.floor(is_wanted), reach.min(end.position))
+        };
+        Some(Plan { mapping, wanted, first, sure, end, touched: first.position..reach })
+    }
+}
+
+impl Plan {
+    fn run(self) -> io::Result<Slice> {
+        let Wanted { from, below, max_bytes, at_least_one } = self.wanted;
+        let mut at = self.first;
+        while let after = self.step(at)?
+            && after.offset <= from
+        {
+            at = after;
+        }
+        let start = at.position;
+        if self.sure.position > start {
+            at = self.sure;
+        }
+        let mut more = at.offset < below;
+        while more && at.position < self.end.position {
+            let after = self.step(at)?;
+            let fits =
+                after.position - start <= max_bytes || (at_least_one && at.position == start);
+            if after.offset > below || !fits {
+                more = after.offset <= below;
+                break;
+            }
+            (at, more) = (after, after.offset < below);
+        }
+        let is_empty = at.position == start;
+        let bytes = if is_empty { Bytes::new() } else { self.mapping.view(start..at.position)? };
+        Ok(Slice { bytes, more })
+    }
+
+    /// The boundary after the batch that starts at `at`.
+    fn step(&self, at: Entry) -> io::Result<Entry> {
+        let damage = |why: String| {
+            io::Error::new(io::ErrorKind::InvalidData, format!("at byte {}, {why}", at.position))
+        };
+        if at.position + HEADER_BYTES > self.touched.end {
+            return Err(damage("the batches disagree with the index".into()));
+        }
+        let mut bytes = [0; HEADER_BYTES];
+        self.mapping.read_exact_at(&mut bytes, at.position)?;
+        let header = BatchHeader::parse(&bytes).map_err(|why| damage(why.to_string()))?;
+        check_offsets(&header, at.offset).map_err(damage)?;
+        let (offset, position) = (header.next_offset(), at.position + header.size);
+        if position > self.end.position || offset > self.end.offset {
+            return Err(damage("the batch passes the segment's end".into()));
+        }
+        Ok(Entry { offset, position, ..at })
+    }
+}

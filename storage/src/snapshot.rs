@@ -1,0 +1,57 @@
+//! All that a log knows at one offset. The newest snapshot is its recovery point.
+
+use std::io;
+
+use bytes::{Buf, BufMut};
+use host::sealed::Format;
+use protocol::Offset;
+
+use crate::directory::Directory;
+use crate::encoding::{damage, get_list, put_list, read_sealed};
+use crate::epochs::Epochs;
+use crate::names::FileName;
+use crate::producers::Producers;
+use crate::segment::Summary;
+
+const FORMAT: Format = Format { kind: *b"TMSN", version: 1 };
+
+pub struct Snapshot {
+    pub start: Offset,
+    pub segments: Vec<Summary>,
+    pub epochs: Epochs,
+    pub producers: Producers,
+}
+
+impl Snapshot {
+    /// The whole file.
+    pub fn encode(
+        start: Offset,
+        segments: impl ExactSizeIterator<Item = Summary>,
+        epochs: &Epochs,
+        producers: &Producers,
+    ) -> Vec<u8> {
+        let mut payload = Vec::new();
+        payload.put_i64(start.0);
+        put_list(&mut payload, segments, |summary, to| summary.encode(to));
+        epochs.encode(&mut payload);
+        producers.encode(&mut payload);
+        FORMAT.seal(&payload)
+    }
+
+    pub fn read(directory: &Directory, end: Offset) -> io::Result<Self> {
+        let path = directory.path_of(FileName::Snapshot(end));
+        let snapshot = read_sealed(directory.files(), FORMAT, &path, |from| {
+            Ok(Self {
+                start: Offset(from.try_get_i64()?),
+                segments: get_list(from, Summary::decode)?,
+                epochs: Epochs::decode(from)?,
+                producers: Producers::decode(from)?,
+            })
+        })?;
+        let snapshot = snapshot.ok_or_else(|| damage(&path, "it is missing"))?;
+        let segments = &snapshot.segments;
+        let is_whole = segments.last().is_some_and(|last| last.end == end)
+            && segments.windows(2).all(|pair| pair[0].end == pair[1].base);
+        if is_whole { Ok(snapshot) } else { Err(damage(&path, "its segments do not add up")) }
+    }
+}
