@@ -30,7 +30,7 @@ impl Flush {
     }
 }
 
-/// While one exists, its log plans no other.
+/// While one exists, its log plans no other, unless a reset has left it nothing to do.
 #[must_use]
 pub struct Chore {
     pub(crate) directory: Arc<Directory>,

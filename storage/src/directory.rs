@@ -40,7 +40,7 @@ pub struct Ledger {
     pub saved_revision: u64,
     /// No snapshot is tried before this moment, after one found the disk full.
     pub snapshot_retry_ms: u64,
-    /// Someone relies on the records below this being durable.
+    /// Someone relies on the records below this, or on a cut up to it, being durable.
     pub promised: Offset,
     pub has_chore: bool,
 }
@@ -50,8 +50,8 @@ pub struct Directory {
     pub name: LogName,
     pub path: PathBuf,
     pub ledger: Mutex<Ledger>,
-    /// The bases and ends of segments that have left the log but not yet the disk, oldest first.
-    pub expired: Mutex<VecDeque<(Offset, Offset)>>,
+    /// The bases of segments that have left the log but not yet the disk, oldest first.
+    pub expired: Mutex<VecDeque<Offset>>,
     /// Whether `maintain` may find something to do.
     pub needs_care: AtomicBool,
     /// Held by cuts, and by jobs while they change names. No job syncs under it.
@@ -222,10 +222,11 @@ impl Directory {
     pub fn remove_expired(&self) -> io::Result<()> {
         let _removing = self.removing.lock();
         loop {
-            let Some((base, end)) = self.expired.lock().pop_front() else { return Ok(()) };
+            let Some(base) = self.expired.lock().pop_front() else { return Ok(()) };
             // Removals that reach the disk out of order leave a hole, and recovery cuts all that
-            // follows a hole. That is worth a sync only if some of it was promised to be durable.
-            let is_promised = end <= self.ledger.lock().promised;
+            // follows a hole; or they take the name that records a cut, and leave the cut bytes.
+            // That is worth a sync only where something was promised.
+            let is_promised = base <= self.ledger.lock().promised;
             if is_promised {
                 self.sync_entries()?;
             }

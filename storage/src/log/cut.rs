@@ -40,6 +40,7 @@ impl Log {
             self.segments[place].cut(kept, index);
         }
         self.push_empty_segment(end);
+        self.promise();
         drop(gate);
         recorded?;
 

@@ -112,7 +112,7 @@ impl Log {
         let mut expired = self.directory.expired.lock();
         for segment in self.segments.drain(..count) {
             self.tidyings.push(segment.file.mark_removed());
-            expired.push_back((segment.summary.base, segment.summary.end));
+            expired.push_back(segment.summary.base);
         }
         drop(expired);
         self.advance_start(self.segments[0].summary.base);

@@ -1,0 +1,12 @@
+//! The storage crate from outside, on real files.
+#![allow(clippy::disallowed_methods, clippy::disallowed_types)]
+
+mod cuts;
+mod data_dir;
+mod disk;
+mod fixture;
+mod model;
+mod producers;
+mod reads;
+mod recovery;
+mod upkeep;

@@ -1,0 +1,119 @@
+//! Opening a log after clean stops, crashes and damage.
+
+use std::fs;
+use std::io::ErrorKind;
+
+use host::sealed::Format;
+use protocol::Offset;
+use tidemark_storage::{Read, Recovery};
+
+use crate::fixture::*;
+
+fn cut_file(fixture: &Fixture, base: i64, size: u64) {
+    let file = fs::OpenOptions::new().write(true).open(fixture.file(base, "log")).unwrap();
+    file.set_len(size).unwrap();
+}
+
+#[test]
+fn a_clean_restart_checks_nothing_and_an_untouched_log_closes_for_free() {
+    let fixture = Fixture::new(1000);
+    fixture.filled(25).close().unwrap();
+    let (log, recovery) = fixture.open(true);
+    assert_eq!((recovery, contents(&log).len()), (Recovery::default(), 25));
+    assert_eq!(fixture.syncs_in(|| log.close().unwrap()), 0);
+}
+
+#[test]
+fn a_crash_is_checked_from_the_recovery_point() {
+    let mut fixture = Fixture::new(1 << 20);
+    fixture.config.max_unsynced_bytes = 5000;
+    let mut log = fixture.filled(100);
+    tidy(&mut log, false);
+    (0..7).for_each(|_| drop(add(&mut log, plain())));
+    tidy(&mut log, false);
+    assert_eq!(log.recovery_point(), Offset(100));
+    drop(log);
+    let (log, recovery) = fixture.open(false);
+    assert_eq!((log.end(), recovery.lost_data), (Offset(107), false));
+    assert!((700..=1000).contains(&recovery.checked_bytes));
+}
+
+#[test]
+fn a_fault_cuts_everything_after_it() {
+    type Harm = fn(&Fixture);
+    let cases: [(&str, bool, Harm, i64); 7] = [
+        ("a torn tail", false, |it| cut_file(it, 20, 450), 24),
+        ("a wrong checksum", false, |it| flip_byte(&it.file(10, "log"), 380), 13),
+        ("a wild length", false, |it| flip_byte(&it.file(10, "log"), 308), 13),
+        ("whole batches lost", false, |it| cut_file(it, 10, 300), 13),
+        ("a missing segment", false, |it| fs::remove_file(it.file(10, "log")).unwrap(), 10),
+        ("a short file after a clean stop", true, |it| cut_file(it, 20, 300), 23),
+        ("no last file after one", true, |it| fs::remove_file(it.file(20, "log")).unwrap(), 20),
+    ];
+    for (case, was_clean, harm, end) in cases {
+        let fixture = Fixture::new(1000);
+        let log = fixture.filled(25);
+        if was_clean {
+            log.close().unwrap()
+        } else {
+            drop(log)
+        }
+        harm(&fixture);
+        let (mut log, recovery) = fixture.open(was_clean);
+        assert_eq!((log.end(), recovery.lost_data), (Offset(end), true), "{case}");
+        // The batches that were behind the fault must not line up with this one.
+        add(&mut log, plain());
+        drop(log);
+        let (log, recovery) = fixture.open(false);
+        assert_eq!((contents(&log).len() as i64, recovery.lost_data), (end + 1, false), "{case}");
+    }
+}
+
+#[test]
+fn indexes_are_rebuilt_as_they_were() {
+    let mut fixture = Fixture::new(10_000);
+    fixture.config.index_interval_bytes = 4096;
+    fixture.filled(250).close().unwrap();
+    let indexes = || [0, 100, 200].map(|base| fs::read(fixture.file(base, "index")).unwrap());
+    let before = indexes();
+    fs::remove_file(fixture.file(0, "index")).unwrap();
+    flip_byte(&fixture.file(100, "index"), 70);
+    fs::copy(fixture.file(100, "index"), fixture.file(200, "index")).unwrap();
+    let (log, recovery) = fixture.open(true);
+    assert_eq!((contents(&log).len(), recovery.lost_data), (250, false));
+    log.close().unwrap();
+    assert_eq!(indexes(), before);
+}
+
+#[test]
+fn a_file_from_a_newer_release_is_refused_and_left_alone() {
+    let topic_file = format!("t-0/{:032x}.topic", 7);
+    for kind in [*b"TMLG", *b"TMSN", *b"TMIX"] {
+        let fixture = Fixture::new(1000);
+        fixture.filled(5).close().unwrap();
+        let path = match &kind {
+            b"TMLG" => fixture.dir.path().join(&topic_file),
+            b"TMSN" => fixture.file(5, "snapshot"),
+            _ => fixture.file(0, "index"),
+        };
+        let newer = Format { kind, version: 2 }.seal(b"");
+        fs::write(&path, &newer).unwrap();
+        assert_eq!(fixture.try_open(true).err().unwrap().kind(), ErrorKind::Unsupported);
+        assert_eq!(fs::read(&path).unwrap(), newer);
+    }
+}
+
+#[test]
+fn a_segment_that_goes_bad_under_a_running_log_gives_errors() {
+    let fixture = Fixture::new(1000);
+    fixture.filled(25).close().unwrap();
+    let (log, _) = fixture.open(true);
+    cut_file(&fixture, 0, 0);
+    flip_byte(&fixture.file(10, "log"), 8);
+    for base in [0, 10] {
+        let Read::Cold(read) = log.read(Offset(base), ANY_OFFSET, 100, true).unwrap() else {
+            panic!("nothing is mapped yet");
+        };
+        assert!(read.run().unwrap_err().to_string().contains(&format!("{base:020}.log")));
+    }
+}

@@ -1,0 +1,84 @@
+//! Rolling, retention, and what a log holds on to.
+
+use protocol::Offset;
+
+use crate::fixture::*;
+
+#[test]
+fn segments_roll_by_size_and_by_the_age_of_their_records() {
+    let mut fixture = Fixture::new(350);
+    fixture.config.segment_ms = 1000;
+    let mut log = fixture.create();
+    for timestamp in [0, 0, 0, 0, 1000, 1001, 5] {
+        add(&mut log, at_time(timestamp));
+    }
+    assert_eq!(fixture.offsets_of("log"), [0, 3, 5]);
+}
+
+#[test]
+fn retention_by_size_stays_below_the_watermark_and_syncs_nothing() {
+    let mut fixture = Fixture::new(1000);
+    fixture.config.retention_bytes = Some(1500);
+    let mut log = fixture.filled(45);
+    for (high_watermark, left) in [(19, &[10, 20, 30, 40][..]), (45, &[30, 40])] {
+        log.set_high_watermark(Offset(high_watermark));
+        assert_eq!(fixture.syncs_in(|| tidy(&mut log, true)), 0);
+        assert_eq!((log.start().0, &fixture.offsets_of("log")[..]), (left[0], left));
+    }
+}
+
+#[test]
+fn retention_by_age_takes_even_the_active_segment() {
+    for (timestamp, checks) in [(0, 1), (-1, 2)] {
+        let mut fixture = Fixture::new(1000);
+        fixture.config.retention_ms = Some(1000);
+        let mut log = fixture.create();
+        add(&mut log, at_time(timestamp));
+        log.set_high_watermark(log.end());
+        for _ in 0..checks {
+            tidy(&mut log, true);
+            assert_eq!(log.start(), Offset(0));
+            fixture.wait(1001);
+            tidy(&mut log, true);
+        }
+        drop(log);
+        fixture.disk.lose_power(&mut Dice(0));
+        let (log, _) = fixture.open(false);
+        assert_eq!((log.start(), log.end()), (Offset(1), Offset(1)));
+    }
+}
+
+#[test]
+fn an_idle_log_gives_everything_back_and_has_no_chores() {
+    let fixture = Fixture::new(1 << 20);
+    assert!(!fixture.create().has_chores());
+    let mut log = fixture.filled(11_000);
+    tidy(&mut log, false);
+    assert_eq!(log.recovery_point(), Offset(0));
+    fixture.wait(30_000);
+    tidy(&mut log, false);
+    tidy(&mut log, false);
+    assert!(!log.has_chores());
+    assert_eq!(log.recovery_point(), log.end());
+    assert_eq!((fixture.storage.open_files(), fixture.storage.mappings()), (0, 0));
+    let on_disk = fixture.offsets_of("log").into_iter().map(|base| fixture.segment_bytes(base));
+    assert_eq!(on_disk.sum::<u64>(), log.size_bytes());
+
+    assert_eq!(contents(&log).len(), 11_000);
+    assert!(log.has_chores(), "the reads left mappings behind");
+    add(&mut log, plain());
+    assert_eq!(contents(&log).len(), 11_001);
+}
+
+#[test]
+fn many_logs_share_a_few_files_and_mappings() {
+    let fixture = Fixture::new(450);
+    let mut logs: Vec<_> = (0..12).map(|index| fixture.create_named(name("t", index))).collect();
+    for count in 1..=10 {
+        for log in &mut logs {
+            add(log, plain());
+            assert_eq!(contents(log).len(), count);
+            assert!(fixture.storage.open_files() <= 2 && fixture.storage.mappings() <= 3);
+        }
+    }
+}
