@@ -152,17 +152,21 @@ fn a_wiped_voter_neither_votes_nor_acknowledges_early_and_is_refilled_by_snapsho
     cluster.wipe(wiped);
     cluster.kill(leader);
     cluster.start(other);
+    // A vote that the lost disk had asked for. It also keeps `other` from backing anyone else.
+    let (candidate, last) = (BrokerId(wiped as i32), EntryId { term, index: 1000 });
+    let request = RequestVote { candidate, term: term + 1, last };
+    assert!(cluster.call(other, &request).unwrap().is_granted);
     cluster.start(wiped);
-    assert!(!would_vote(&cluster, wiped, other, term + 1));
+    assert!(!would_vote(&cluster, wiped, other, term + 2));
     assert_eq!(cluster.status(wiped).term, 0, "it has yet to hear from the old leader");
 
-    // It hears from the old leader, but no two voters are up to elect one that could fill it.
-    cluster.kill(other);
+    // Now it has heard from all, but there is no leader to fill it.
     cluster.start(leader);
-    eventually("the highest term", || (cluster.status(wiped).term >= term).then_some(()));
-    assert!(!would_vote(&cluster, wiped, other, term + 1));
+    eventually("the highest term", || (cluster.status(wiped).term == term + 1).then_some(()));
+    assert!(!would_vote(&cluster, wiped, other, term + 2));
     assert!(!cluster.status(wiped).may_stand);
 
+    cluster.kill(other);
     cluster.start(other);
     assert_eq!(cluster.leader(), leader);
     cluster.converge();

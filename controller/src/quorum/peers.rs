@@ -128,17 +128,25 @@ pub struct Link {
 }
 
 impl Link {
-    /// A failure, or dropping the future, closes the connection.
+    /// The request may arrive twice. A failure, or dropping the future, closes the connection.
     pub async fn call<R: Request>(
         &mut self,
         request: &R,
         patience: Duration,
     ) -> Result<R::Reply, CallError> {
         let exchange = async {
-            let mut connection = match self.connection.get_mut().take() {
-                Some(open) => open,
-                None => self.peers.dial(self.id, &self.address).await?,
-            };
+            if let Some(mut connection) = self.connection.get_mut().take() {
+                match connection.call(request).await {
+                    // The process that had it has ended, but its successor may be there.
+                    Err(error) if error.is_refusal() => {}
+                    Err(error) => return Err(error),
+                    Ok(reply) => {
+                        *self.connection.get_mut() = Some(connection);
+                        return Ok(reply);
+                    }
+                }
+            }
+            let mut connection = self.peers.dial(self.id, &self.address).await?;
             let reply = connection.call(request).await?;
             *self.connection.get_mut() = Some(connection);
             Ok(reply)

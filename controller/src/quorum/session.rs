@@ -76,7 +76,7 @@ impl Serve<SurveyVoter> for VoterSession {
             last: voter.log.last(),
             term: voter.log.ballot().term,
             leading_term: leading_term.unwrap_or(0),
-            may_stand: voter.log.may_vote() && !is_retired,
+            may_stand: voter.log.may_vote_after_restart() && !is_retired,
             voters: voter.peers.ids(),
         };
         let greeted = self.greet(request.from);
@@ -192,12 +192,11 @@ impl Serve<InstallSnapshot> for VoterSession {
         }
         let (voter, reign) = (self.voter.clone(), Reign { term, leader });
         let earlier = self.partial_snapshot.take().filter(|(earlier, _)| *earlier == head);
-        if is_stale(&voter, reign) {
+        let mut state = earlier.filter(|_| position > 0).unwrap_or_default().1;
+        if is_stale(&voter, reign) || position != state.len() as u64 {
             return responder.now(&declined(&voter));
         }
-        let mut state = earlier.filter(|_| position > 0).unwrap_or_default().1;
-        if position != state.len() as u64
-            || !check::is_sound_head(&head, term)
+        if !check::is_sound_head(&head, term)
             || !voter.log.read(|log| log.allows(head.last))
             || state.try_reserve(piece.len()).is_err()
         {

@@ -60,6 +60,7 @@ messages! {
         last: EntryId;
         /// The term in which this process leads, or 0.
         leading_term: u64;
+        /// It is not stopping, and has durably caught up since it was last empty.
         may_stand: bool;
         voters: Vec<BrokerId>;
     }

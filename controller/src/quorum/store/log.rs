@@ -32,13 +32,16 @@ struct State {
     /// The file is missing, or holds entries that a snapshot covers.
     is_outdated: bool,
     waiters: Vec<Waiter>,
+    synced_standing: Standing,
     is_closed: bool,
 }
 
 impl Log {
     pub fn new(host: &Host, dir: &Path, contents: Contents, file: Option<LogFile>) -> Arc<Self> {
         let (unwritten, waiters, is_outdated) = (Vec::new(), Vec::new(), file.is_none());
-        let state = State { contents, file, unwritten, is_outdated, waiters, is_closed: false };
+        let (synced_standing, is_closed) = (contents.standing, false);
+        let state =
+            State { contents, file, unwritten, is_outdated, waiters, synced_standing, is_closed };
         let (host, dir) = (host.clone(), dir.to_owned());
         Arc::new(Self { host, dir, state: Mutex::new(state), has_work: Notify::new() })
     }
@@ -61,6 +64,10 @@ impl Log {
 
     pub fn may_vote(&self) -> bool {
         self.read(|log| log.standing == Standing::Voting)
+    }
+
+    pub fn may_vote_after_restart(&self) -> bool {
+        self.state.lock().synced_standing == Standing::Voting
     }
 
     /// The entry that this voter has yet to reach before it votes.
@@ -112,13 +119,13 @@ impl Log {
         let _closes = Closes(&self);
         loop {
             self.has_work.notified().await;
-            let (file, records, waiters) = {
+            let (file, records, waiters, standing) = {
                 let mut state = self.state.lock();
                 let (mut file, mut records) = (state.file.take(), take(&mut state.unwritten));
                 if take(&mut state.is_outdated) {
                     (file, records) = (None, state.contents.records());
                 }
-                (file, records, take(&mut state.waiters))
+                (file, records, take(&mut state.waiters), state.contents.standing)
             };
             let written = match file {
                 Some(file) if records.is_empty() => Ok(file),
@@ -128,7 +135,10 @@ impl Log {
                 }
             };
             match written {
-                Ok(file) => self.state.lock().file = Some(file),
+                Ok(file) => {
+                    let mut state = self.state.lock();
+                    (state.file, state.synced_standing) = (Some(file), standing);
+                }
                 Err(error) => {
                     self.host.halt(format!(
                         "cannot write the quorum's log ({error}): free space or repair the disk, \
