@@ -1,1 +1,23 @@
+//! The cluster's image, the records that change it, and the table of settings.
+//!
+//! Controllers and brokers build the same [`Image`] from the same records, through one `apply`.
+
+mod encoding;
+mod image;
+mod record;
 pub mod settings;
+
+pub use image::{Broker, BrokerState, Cluster, Image, Partition, Topic, is_internal_topic};
+pub use record::{Changes, Record, RecordBatch, Scope};
+
+#[derive(Debug, thiserror::Error)]
+pub enum MetadataError {
+    #[error("the metadata holds a record from a newer release: upgrade this node")]
+    FromNewerRelease,
+    #[error("the metadata cannot be decoded: {0}")]
+    Undecodable(#[from] prost::DecodeError),
+    #[error("the metadata is malformed: {0}")]
+    Malformed(&'static str),
+    #[error("the metadata is malformed: a record names the unknown topic {0}")]
+    UnknownTopic(protocol::TopicId),
+}

@@ -27,6 +27,13 @@ impl Api {
         Writer::new(version, version >= self.first_flexible)
     }
 
+    /// A request's or a reply's body alone, to travel inside another message.
+    pub fn encode(&self, version: i16, body: &impl Wire) -> Bytes {
+        let mut to = self.writer(version);
+        to.write(body);
+        to.into_bytes()
+    }
+
     /// A client reads the reply to ApiVersions before it knows what the broker speaks.
     fn reply_header_has_tags(&self, version: i16) -> bool {
         version >= self.first_flexible && self.key != ApiVersionsRequest::API.key

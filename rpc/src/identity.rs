@@ -30,6 +30,15 @@ impl Identity {
         }
     }
 
+    /// The line with which a node stops when the quorum has another cluster id.
+    pub fn wrong_cluster(&self, quorums: &str) -> String {
+        let ours = self.cluster_id.get().map_or("", String::as_str);
+        format!(
+            "this node's data belongs to cluster {ours}, but the quorum's cluster id is {quorums}: \
+             correct controller.quorum.voters, or start from an empty data directory with the quorum's id"
+        )
+    }
+
     /// Whether both cluster ids are known, and differ.
     pub fn is_foreign(&self, cluster_id: Option<&str>) -> bool {
         self.cluster_id.get().zip(cluster_id).is_some_and(|(ours, theirs)| ours != theirs)

@@ -134,3 +134,24 @@ messages! {
         offline_replicas: Vec<BrokerId>;
     }
 }
+
+impl DescribeClusterRequest {
+    /// The refusal, unless the request asks for the kind of endpoint that it was sent to.
+    pub fn misdirected(&self, served: i8) -> Option<DescribeClusterReply> {
+        let (error, why) = match self.endpoint_type {
+            asked if asked == served => return None,
+            BROKER_ENDPOINTS => {
+                (ErrorCode::MISMATCHED_ENDPOINT_TYPE, "This is a controller's listener.")
+            }
+            CONTROLLER_ENDPOINTS => {
+                (ErrorCode::MISMATCHED_ENDPOINT_TYPE, "This is a broker's listener.")
+            }
+            _ => (ErrorCode::UNSUPPORTED_ENDPOINT_TYPE, "The endpoint type must be 1 or 2."),
+        };
+        Some(DescribeClusterReply {
+            error,
+            error_message: Some(why.to_owned()),
+            ..Default::default()
+        })
+    }
+}

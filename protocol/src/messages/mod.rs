@@ -2,6 +2,7 @@
 
 mod cluster;
 mod configs;
+mod coordinator;
 mod fetch;
 mod offsets;
 mod produce;
@@ -9,6 +10,7 @@ mod topics;
 
 pub use cluster::*;
 pub use configs::*;
+pub use coordinator::*;
 pub use fetch::*;
 pub use offsets::*;
 pub use produce::*;
@@ -16,3 +18,14 @@ pub use topics::*;
 
 /// The value of an authorized-operations field that the client did not ask for.
 pub const OPERATIONS_NOT_ASKED: i32 = i32::MIN;
+
+/// Bits for create, alter, describe, cluster action, describe configs, alter configs and
+/// idempotent write.
+pub const ALL_CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+/// Bits for read, write, create, delete, alter, describe, describe configs and alter configs.
+pub const ALL_TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+
+/// An authorized-operations field. With no authorizer, every operation is allowed.
+pub fn operations_if(is_asked: bool, all: i32) -> i32 {
+    if is_asked { all } else { OPERATIONS_NOT_ASKED }
+}

@@ -1,6 +1,6 @@
 //! Making and deleting topics.
 
-use crate::{BrokerId, ErrorCode, TopicId, api, messages};
+use crate::{BrokerId, ErrorCode, Refusal, TopicId, api, messages};
 
 api!(CreateTopics = 19: CreateTopicsRequest => CreateTopicsReply, in 2..=7, flexible from 5);
 api!(DeleteTopics = 20: DeleteTopicsRequest => DeleteTopicsReply, in 1..=6, flexible from 4);
@@ -65,5 +65,35 @@ messages! {
         id: TopicId, in 6..;
         error: ErrorCode;
         error_message: Option<String>, in 5..;
+    }
+}
+
+impl CreatedTopic {
+    pub fn refused(name: String, refusal: Refusal) -> Self {
+        Self { name, error: refusal.code, error_message: Some(refusal.message), ..Self::default() }
+    }
+}
+
+impl DeleteTopicsRequest {
+    /// The refusal under `delete.topic.enable=false`, which has a code of its own from version 3.
+    pub fn disabled(version: i16) -> Refusal {
+        let code = if version >= 3 {
+            ErrorCode::TOPIC_DELETION_DISABLED
+        } else {
+            ErrorCode::INVALID_REQUEST
+        };
+        code.because("delete.topic.enable is false.")
+    }
+
+    /// The topics, in whichever form this version names them.
+    pub fn doomed(&self) -> Vec<DoomedTopic> {
+        let by_name = |name: &String| DoomedTopic { name: Some(name.clone()), id: TopicId::NONE };
+        self.names.iter().map(by_name).chain(self.topics.iter().cloned()).collect()
+    }
+}
+
+impl DeletedTopic {
+    pub fn refused(DoomedTopic { name, id }: DoomedTopic, refusal: Refusal) -> Self {
+        Self { name, id, error: refusal.code, error_message: Some(refusal.message) }
     }
 }

@@ -42,5 +42,7 @@ messages! {
         log_start: Offset;
         diverging: Option<EpochEnd>;
         records: Bytes;
+        /// False for mere news of the watermark or the log's start.
+        ends_fetch: bool;
     }
 }

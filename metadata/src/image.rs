@@ -1,0 +1,197 @@
+//! The cluster as of one offset in the metadata log.
+
+use std::sync::Arc;
+
+use imbl::{OrdMap, Vector};
+use protocol::node::AdvertisedListener;
+use protocol::{
+    Address, BrokerEpoch, BrokerId, LeaderEpoch, PartitionEpoch, PartitionId, TopicId, Uuid,
+};
+
+use crate::settings::{Layers, Overrides, Settings};
+use crate::{MetadataError, Record, Scope};
+
+/// Cheap to copy: copies share what neither has changed.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Image {
+    /// The number of records applied.
+    pub offset: u64,
+    /// `None` only before the first record.
+    pub cluster: Option<Cluster>,
+    pub brokers: OrdMap<BrokerId, Arc<Broker>>,
+    pub topics: OrdMap<TopicId, Topic>,
+    pub topic_ids: OrdMap<Arc<str>, TopicId>,
+    /// Defaults for every broker.
+    pub cluster_settings: Arc<Overrides>,
+    pub next_producer_id: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cluster {
+    pub id: String,
+    /// Drawn when this metadata log began. It tells a quorum that lost everything, and began again
+    /// under the same cluster id, from the one that a broker's data belongs to.
+    pub origin: Uuid,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Broker {
+    pub id: BrokerId,
+    /// The metadata offset just after its registration.
+    pub epoch: BrokerEpoch,
+    pub incarnation: Uuid,
+    /// The one for other nodes comes first.
+    pub listeners: Vec<AdvertisedListener>,
+    pub rack: Option<String>,
+    pub heartbeat_interval_ms: u32,
+    pub state: BrokerState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BrokerState {
+    Fenced,
+    Active,
+    ShuttingDown,
+}
+
+impl Broker {
+    pub fn node_address(&self) -> Option<&Address> {
+        self.listeners.first().map(|listener| &listener.address)
+    }
+
+    pub fn address(&self, listener: &str) -> Option<&Address> {
+        self.listeners.iter().find(|own| own.name == listener).map(|own| &own.address)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Topic {
+    pub id: TopicId,
+    pub name: Arc<str>,
+    pub settings: Arc<Overrides>,
+    pub partitions: Vector<Arc<Partition>>,
+}
+
+impl Topic {
+    pub fn partition(&self, index: i32) -> Option<&Arc<Partition>> {
+        self.partitions.get(usize::try_from(index).ok()?)
+    }
+
+    pub fn each_partition(&self) -> impl Iterator<Item = (PartitionId, &Arc<Partition>)> {
+        (0..).map(|index| PartitionId { topic: self.id, index }).zip(&self.partitions)
+    }
+
+    pub fn is_internal(&self) -> bool {
+        is_internal_topic(&self.name)
+    }
+}
+
+/// The topics that Kafka keeps for its coordinators, which clients may read and not write.
+pub fn is_internal_topic(name: &str) -> bool {
+    matches!(name, "__consumer_offsets" | "__transaction_state" | "__share_group_state")
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Partition {
+    pub replicas: Vec<BrokerId>,
+    pub isr: Vec<BrokerId>,
+    /// Eligible leader replicas: outside the ISR, yet holding every committed record.
+    pub elr: Vec<BrokerId>,
+    pub leader: BrokerId,
+    /// While there is no leader, the one that there last was.
+    pub last_known_leader: BrokerId,
+    pub leader_epoch: LeaderEpoch,
+    pub partition_epoch: PartitionEpoch,
+    /// The leader was elected uncleanly and has not reported since.
+    pub is_recovering: bool,
+}
+
+impl Image {
+    pub fn cluster_id(&self) -> Option<&str> {
+        self.cluster.as_ref().map(|cluster| cluster.id.as_str())
+    }
+
+    pub fn topic_named(&self, name: &str) -> Option<&Topic> {
+        self.topics.get(self.topic_ids.get(name)?)
+    }
+
+    pub fn partition(&self, id: PartitionId) -> Option<(&Topic, &Arc<Partition>)> {
+        let topic = self.topics.get(&id.topic)?;
+        Some((topic, topic.partition(id.index)?))
+    }
+
+    /// Registered, and neither fenced nor shutting down.
+    pub fn is_active(&self, id: BrokerId) -> bool {
+        self.brokers.get(&id).is_some_and(|broker| broker.state == BrokerState::Active)
+    }
+
+    /// The settings in force on a node whose own are `node`.
+    pub fn layers<'a>(&'a self, node: &'a Settings) -> Layers<'a> {
+        static NO_OVERRIDES: Overrides = Overrides::new();
+        Layers { node, cluster: &self.cluster_settings, broker: &NO_OVERRIDES }
+    }
+
+    /// The one way in which an image changes, on controllers and brokers alike.
+    pub fn apply(&mut self, record: Record) -> Result<(), MetadataError> {
+        match record {
+            Record::Cluster(cluster) => self.cluster = Some(cluster),
+            Record::Broker(broker) => drop(self.brokers.insert(broker.id, broker)),
+            Record::Topic { id, name } => {
+                self.topic_ids.insert(name.clone(), id);
+                let topic = Topic { id, name, settings: Arc::default(), partitions: Vector::new() };
+                self.topics.insert(id, topic);
+            }
+            Record::RemoveTopic(id) => {
+                let topic = self.topics.remove(&id).ok_or(MetadataError::UnknownTopic(id))?;
+                self.topic_ids.remove(&topic.name);
+            }
+            Record::Partition { id, state } => {
+                let partitions = &mut self.topic_mut(id.topic)?.partitions;
+                match usize::try_from(id.index) {
+                    Ok(index) if index < partitions.len() => partitions[index] = state,
+                    Ok(index) if index == partitions.len() => partitions.push_back(state),
+                    _ => return Err(MetadataError::Malformed("a partition index skips ahead")),
+                }
+            }
+            Record::Setting { scope, key, value } => {
+                let settings = Arc::make_mut(match scope {
+                    Scope::Cluster => &mut self.cluster_settings,
+                    Scope::Topic(id) => &mut self.topic_mut(id)?.settings,
+                });
+                match value {
+                    Some(value) => settings.insert(key, value),
+                    None => settings.remove(&key),
+                };
+            }
+            Record::NextProducerId(next) => self.next_producer_id = next,
+        }
+        self.offset = self.offset.saturating_add(1);
+        Ok(())
+    }
+
+    fn topic_mut(&mut self, id: TopicId) -> Result<&mut Topic, MetadataError> {
+        self.topics.get_mut(&id).ok_or(MetadataError::UnknownTopic(id))
+    }
+
+    /// Records that build this image from nothing.
+    pub(crate) fn records(&self) -> Vec<Record> {
+        let settings = |scope, overrides: &Overrides| {
+            let each = overrides.clone().into_iter();
+            each.map(move |(key, value)| Record::Setting { scope, key, value: Some(value) })
+        };
+        let mut records: Vec<Record> =
+            self.cluster.clone().map(Record::Cluster).into_iter().collect();
+        records.push(Record::NextProducerId(self.next_producer_id));
+        records.extend(settings(Scope::Cluster, &self.cluster_settings));
+        records.extend(self.brokers.values().cloned().map(Record::Broker));
+        for topic in self.topics.values() {
+            records.push(Record::Topic { id: topic.id, name: topic.name.clone() });
+            records.extend(settings(Scope::Topic(topic.id), &topic.settings));
+            let partitions = topic.each_partition();
+            records.extend(
+                partitions.map(|(id, state)| Record::Partition { id, state: state.clone() }),
+            );
+        }
+        records
+    }
+}
