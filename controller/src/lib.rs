@@ -1,1 +1,86 @@
+//! Decides changes to the cluster, and commits them through Raft.
+//!
+//! Every voter applies the committed records, so a standby is ready at once. Only the active one
+//! decides, and nobody hears of a decision before it is committed. All of it runs on the host's
+//! control thread.
+
+mod active;
+mod committed;
+mod decide;
 pub mod quorum;
+mod service;
+mod sessions;
+mod watchdog;
+
+use std::io;
+use std::sync::Arc;
+
+use host::{Host, Watch};
+use metadata::Image;
+use metadata::settings::NodeConfig;
+use rpc::Identity;
+
+use active::Active;
+use committed::Committed;
+use quorum::{Quorum, QuorumConfig};
+pub use service::ControllerSession;
+
+/// Inside `metadata.log.dir`.
+const QUORUM_DIR: &str = "__cluster_metadata";
+
+pub struct Controller {
+    host: Host,
+    identity: Arc<Identity>,
+    config: Arc<NodeConfig>,
+    quorum: Quorum,
+    committed: Arc<Watch<Committed>>,
+    active: Watch<Option<Arc<Active>>>,
+}
+
+impl Controller {
+    /// Loads the local log and joins the quorum. Call it on the control thread.
+    pub async fn start(
+        host: Host,
+        identity: Arc<Identity>,
+        config: Arc<NodeConfig>,
+    ) -> io::Result<Arc<Self>> {
+        let quorum_config = QuorumConfig {
+            dir: config.metadata_log_dir.join(QUORUM_DIR),
+            voters: config.voters.iter().map(|voter| (voter.id, voter.address.clone())).collect(),
+            fetch_timeout: config.quorum_fetch_timeout,
+            election_timeout: config.quorum_election_timeout,
+            request_timeout: config.quorum_request_timeout,
+            snapshot_after_bytes: config.snapshot_after_bytes,
+        };
+        let committed = Arc::new(Watch::<Committed>::default());
+        let quorum =
+            Quorum::start(host.clone(), identity.clone(), quorum_config, committed.clone()).await?;
+        let controller =
+            Arc::new(Self { host, identity, config, quorum, committed, active: Watch::default() });
+        tokio::spawn(controller.clone().lead_when_elected());
+        Ok(controller)
+    }
+
+    pub fn session(self: &Arc<Self>) -> ControllerSession {
+        ControllerSession::new(self.clone())
+    }
+
+    /// The id that the quorum has committed, once this voter has it.
+    pub async fn cluster_id(&self) -> String {
+        self.committed.wait_for(|committed| committed.image.cluster_id().map(str::to_owned)).await
+    }
+
+    /// Hands over the quorum's leadership, if it is here, and leaves.
+    pub async fn stop(&self) {
+        self.quorum.step_down().await;
+        self.quorum.shutdown().await;
+    }
+
+    fn image(&self) -> Image {
+        self.committed.read(|committed| committed.image.clone())
+    }
+
+    fn now_ms(&self) -> u64 {
+        self.host.clock.monotonic_ms()
+    }
+}

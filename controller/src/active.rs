@@ -1,0 +1,133 @@
+//! The active controller: decide, commit, and only then answer.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use metadata::{Cluster, RecordBatch};
+use parking_lot::Mutex;
+use protocol::Uuid;
+use tokio::sync::{mpsc, oneshot};
+use tracing::info;
+
+use crate::decide::Draft;
+use crate::sessions::Sessions;
+use crate::{Controller, watchdog};
+
+/// Decisions that wait while a batch commits. They all go into the next.
+const MAX_WAITING_DECISIONS: usize = 1024;
+/// A batch takes no further decision once it has this many records.
+const FULL_BATCH_RECORDS: usize = 10_000;
+const RESUME_BACKOFF: Duration = Duration::from_millis(10);
+
+/// Decides on the draft, and returns what to do once that is committed, at the given offset.
+type Decision = Box<dyn FnOnce(&mut Draft) -> Box<dyn FnOnce(u64) + Send> + Send>;
+
+/// One spell as the active controller.
+pub struct Active {
+    pub term: u64,
+    pub sessions: Mutex<Sessions>,
+    decisions: mpsc::Sender<Decision>,
+}
+
+/// The spell ended. The decision may or may not have been committed.
+pub struct Deposed;
+
+impl Active {
+    /// Returns what `decision` did, and the metadata offset by which it is committed.
+    pub async fn decide<T: Send + 'static>(
+        self: &Arc<Self>,
+        decision: impl FnOnce(&mut Draft, &mut Sessions) -> T + Send + 'static,
+    ) -> Result<(T, u64), Deposed> {
+        let (active, (sender, receiver)) = (self.clone(), oneshot::channel());
+        let decision: Decision = Box::new(move |draft| {
+            let outcome = decision(draft, &mut active.sessions.lock());
+            Box::new(move |offset| drop(sender.send((outcome, offset))))
+        });
+        self.decisions.send(decision).await.map_err(|_| Deposed)?;
+        receiver.await.map_err(|_| Deposed)
+    }
+}
+
+impl Controller {
+    /// Takes over whenever this voter leads the quorum.
+    pub(crate) async fn lead_when_elected(self: Arc<Self>) {
+        let leadership = self.quorum.leadership();
+        loop {
+            let term = leadership.wait_for(|now| now.is_active.then_some(now.term)).await;
+            tokio::select! {
+                biased;
+                () = leadership.wait_until(|now| !now.is_active || now.term != term) => {}
+                _ = self.lead(term) => {}
+            }
+            if self.active.update(Option::take).is_some() {
+                info!("no longer the active controller");
+            }
+            tokio::time::sleep(RESUME_BACKOFF).await;
+        }
+    }
+
+    async fn lead(self: &Arc<Self>, term: u64) -> Result<(), Deposed> {
+        self.found_cluster_if_new().await?;
+        let (decisions, mut waiting) = mpsc::channel(MAX_WAITING_DECISIONS);
+        let sessions = Sessions::new(&self.image(), self.config.session_timeout, self.now_ms());
+        let active = Arc::new(Active { term, sessions: Mutex::new(sessions), decisions });
+        self.active.set(Some(active.clone()));
+        info!("node {} is the active controller in term {term}", self.identity.node_id);
+        tokio::select! {
+            biased;
+            ended = self.commit_decisions(&mut waiting) => ended,
+            ended = watchdog::run(self, &active) => ended,
+        }
+    }
+
+    async fn found_cluster_if_new(&self) -> Result<(), Deposed> {
+        let mut draft = Draft::new(self.image(), self.config.clone());
+        if draft.image.cluster.is_none() {
+            let random = || Uuid::from_random(self.host.random_bytes());
+            let given =
+                self.identity.cluster_id.get().cloned().or_else(|| self.quorum.known_cluster_id());
+            draft.found_cluster(Cluster {
+                id: given.unwrap_or_else(|| random().to_string()),
+                origin: random(),
+            });
+        }
+        self.commit(draft).await.map(drop)
+    }
+
+    async fn commit_decisions(
+        &self,
+        waiting: &mut mpsc::Receiver<Decision>,
+    ) -> Result<(), Deposed> {
+        while let Some(first) = waiting.recv().await {
+            let mut draft = Draft::new(self.image(), self.config.clone());
+            let mut answers = vec![first(&mut draft)];
+            while draft.records.len() < FULL_BATCH_RECORDS
+                && let Ok(next) = waiting.try_recv()
+            {
+                answers.push(next(&mut draft));
+            }
+            let offset = self.commit(draft).await?;
+            answers.into_iter().for_each(|answer| answer(offset));
+        }
+        Ok(())
+    }
+
+    async fn commit(&self, draft: Draft) -> Result<u64, Deposed> {
+        let Draft { image, records, notes, .. } = draft;
+        if records.is_empty() {
+            return Ok(image.offset);
+        }
+        let (base_offset, nonce) =
+            (image.offset - records.len() as u64, self.host.random.next_u64());
+        self.quorum
+            .propose(RecordBatch { base_offset, nonce, records }.encode())
+            .await
+            .map_err(|_| Deposed)?;
+        if self.committed.read(|committed| committed.nonce) != nonce {
+            return Err(Deposed);
+        }
+        // A slow reader of the log must not hold up heartbeats.
+        self.host.blocking(move || notes.iter().for_each(|note| note.log())).await;
+        Ok(image.offset)
+    }
+}

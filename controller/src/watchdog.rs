@@ -1,0 +1,73 @@
+//! Finding dead brokers: at once by probing, or else by their silence.
+//!
+//! Fencing too early costs an election and never data.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{join, join_all};
+use protocol::BrokerId;
+use rpc::Connection;
+use tokio::time::{sleep, timeout};
+
+use crate::Controller;
+use crate::active::{Active, Deposed};
+
+const PROBE_PATIENCE: Duration = Duration::from_millis(500);
+const MAX_NAP_MS: u64 = 250;
+/// Oversleeping by more means that this process was stopped or starved.
+const MAX_TIMER_SLACK_MS: u64 = 100;
+
+pub async fn run(controller: &Controller, active: &Arc<Active>) -> Result<(), Deposed> {
+    // The last controller may have died together with brokers, on a combined node for one.
+    let brokers: Vec<BrokerId> = controller.image().brokers.keys().copied().collect();
+    let probes = join_all(brokers.into_iter().map(|id| fence_if_dead(controller, active, id)));
+    join(probes, expire_sessions(controller, active)).await.1
+}
+
+async fn expire_sessions(controller: &Controller, active: &Arc<Active>) -> Result<(), Deposed> {
+    loop {
+        let (before_ms, expiry_ms) = (controller.now_ms(), active.sessions.lock().next_expiry_ms());
+        let nap_ms =
+            expiry_ms.map_or(MAX_NAP_MS, |at_ms| at_ms.saturating_sub(before_ms).min(MAX_NAP_MS));
+        sleep(Duration::from_millis(nap_ms)).await;
+        let now_ms = controller.now_ms();
+        let overslept_ms = (now_ms - before_ms).saturating_sub(nap_ms);
+        if overslept_ms > MAX_TIMER_SLACK_MS {
+            active.sessions.lock().forgive(overslept_ms, now_ms);
+        } else if expiry_ms.is_some_and(|at_ms| at_ms <= now_ms) {
+            let fenced = active.decide(move |draft, sessions| {
+                for (id, silence_ms) in sessions.expire(now_ms) {
+                    draft.fence(id, &format!("sent no heartbeat for {silence_ms} ms"));
+                }
+            });
+            fenced.await?;
+        }
+    }
+}
+
+/// Asks who is at the broker's address. If it is plainly not the registered process, ends its
+/// session, which also lets a successor register.
+pub async fn fence_if_dead(controller: &Controller, active: &Arc<Active>, id: BrokerId) {
+    let Some(beats) = active.sessions.lock().beats(id) else { return };
+    let Some(broker) = controller.image().brokers.get(&id).cloned() else { return };
+    let Some(address) = broker.node_address() else { return };
+    let probe = Connection::open(&controller.host, &controller.identity, id, address);
+    let reason = match timeout(PROBE_PATIENCE, probe).await {
+        Ok(Ok(answered)) if answered.peer.incarnation != broker.incarnation => {
+            format!("is dead (another process answers at {address})")
+        }
+        Ok(Err(error)) if error.is_refusal() => format!("is dead ({address}: {error})"),
+        _ => return,
+    };
+    let fenced = active.decide(move |draft, sessions| {
+        let is_same_process =
+            draft.image.brokers.get(&id).is_some_and(|now| now.epoch == broker.epoch);
+        // A heartbeat since then shows that the address is at fault, not the process.
+        if is_same_process && sessions.beats(id) == Some(beats) {
+            sessions.end(id);
+            draft.fence(id, &reason);
+        }
+    });
+    let _ = fenced.await;
+}
