@@ -1,1 +1,11 @@
+//! Wires one node together from its parts, on whatever [`host::Host`] it is given.
+//!
+//! This library exists for the binary and its tests. The supported interface is the wire protocol,
+//! the command line, the settings and the stored files.
+
 pub mod config;
+mod directories;
+mod node;
+
+pub use directories::Directories;
+pub use node::{Node, Stop};

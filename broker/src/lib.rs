@@ -1,1 +1,112 @@
+//! Serves clients' requests and fetches from leaders, by joining storage, replication and metadata.
+//!
+//! A request is handled on its connection's task: there is no queue and no hand-off. It finds its
+//! partitions in an immutable [`view::View`], and takes only their locks. Syncs, cold reads, cuts and
+//! deletions run off the workers, and never under a partition's lock.
 
+mod api;
+mod config;
+mod deletion;
+mod fetcher;
+mod fetchers;
+mod housekeeping;
+mod life;
+mod partition;
+mod reconcile;
+mod recovery;
+mod view;
+mod watcher;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use arc_swap::ArcSwap;
+use controller_client::{Forwarder, Link, ProducerIds, Status};
+use host::{Host, Watch};
+use metadata::settings::NodeConfig;
+use protocol::BrokerEpoch;
+use rpc::Identity;
+use storage::{DataDir, Storage};
+
+pub use api::BrokerSession;
+use api::FetchSessions;
+use partition::Commons;
+use view::View;
+
+pub struct Broker {
+    host: Host,
+    identity: Arc<Identity>,
+    config: Arc<NodeConfig>,
+    /// `log.dirs`
+    dirs: Vec<Arc<DataDir>>,
+    storage: Arc<Storage>,
+    commons: Arc<Commons>,
+    view: ArcSwap<View>,
+    link: Arc<Link>,
+    status: Arc<Watch<Status>>,
+    forwarder: Forwarder,
+    producer_ids: ProducerIds,
+    fetch_sessions: FetchSessions,
+    /// Set when this process is first unfenced. Only then does it answer clients.
+    is_ready: Watch<bool>,
+    is_draining: AtomicBool,
+    /// Held while checkpoints are written, so that the last ones are not overwritten by older.
+    checkpointing: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl Broker {
+    /// It answers other nodes' Hello from now on, and the rest once [`Self::run`] has got it ready.
+    pub fn new(
+        host: Host,
+        identity: Arc<Identity>,
+        config: Arc<NodeConfig>,
+        dirs: Vec<Arc<DataDir>>,
+        limits: storage::Limits,
+    ) -> Arc<Self> {
+        let link = Link::start(host.clone(), identity.clone(), &config.voters);
+        let commons = Commons {
+            host: host.clone(),
+            isr_reporter: Default::default(),
+            untidy: Default::default(),
+        };
+        Arc::new(Self {
+            storage: Storage::new(host.clone(), limits),
+            commons: Arc::new(commons),
+            view: ArcSwap::default(),
+            status: Arc::default(),
+            forwarder: Forwarder::new(link.clone()),
+            producer_ids: ProducerIds::new(link.clone()),
+            fetch_sessions: FetchSessions::new(config.fetch_session_slots),
+            is_ready: Watch::default(),
+            is_draining: AtomicBool::new(false),
+            checkpointing: Arc::default(),
+            host,
+            identity,
+            config,
+            dirs,
+            link,
+        })
+    }
+
+    /// For a new connection to the listener of this name.
+    pub fn session(self: &Arc<Self>, listener: Arc<str>) -> BrokerSession {
+        BrokerSession::new(self.clone(), listener)
+    }
+
+    /// The quorum's cluster id, once this broker has registered.
+    pub async fn cluster_id(&self) -> String {
+        self.status.wait_for(|status| status.registration.clone()).await.1
+    }
+
+    pub async fn ready(&self) {
+        self.is_ready.wait_until(|&is_ready| is_ready).await;
+    }
+
+    fn epoch(&self) -> Option<BrokerEpoch> {
+        self.status.read(|status| status.registration.as_ref().map(|&(epoch, _)| epoch))
+    }
+
+    fn is_draining(&self) -> bool {
+        self.is_draining.load(Ordering::Relaxed)
+    }
+}

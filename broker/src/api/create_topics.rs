@@ -1,0 +1,46 @@
+//! CreateTopics.
+
+use protocol::messages::{CreateTopicsReply, CreateTopicsRequest, CreatedTopic};
+use rpc::{Outcome, Responder, Serve};
+
+use super::{BrokerSession, millis};
+use crate::Broker;
+
+impl Serve<CreateTopicsRequest> for BrokerSession {
+    fn serve(
+        &mut self,
+        request: CreateTopicsRequest,
+        responder: Responder<CreateTopicsRequest>,
+    ) -> Outcome {
+        let (broker, version) = (self.broker.clone(), responder.version());
+        responder.later(async move { broker.create_topics(request, version).await })
+    }
+}
+
+impl Broker {
+    pub(super) async fn create_topics(
+        &self,
+        mut request: CreateTopicsRequest,
+        version: i16,
+    ) -> CreateTopicsReply {
+        // Defaults set on this broker come before the controller's.
+        let is_set = |key| self.config.settings.is_explicit(key);
+        for topic in request.topics.iter_mut().filter(|topic| topic.assignments.is_empty()) {
+            if topic.partitions == -1 && is_set("num.partitions") {
+                topic.partitions = self.config.num_partitions;
+            }
+            if topic.replication_factor == -1 && is_set("default.replication.factor") {
+                topic.replication_factor = self.config.default_replication_factor;
+            }
+        }
+        self.forward(&request, version, millis(request.timeout_ms)).await.unwrap_or_else(
+            |refusal| {
+                let topics = request
+                    .topics
+                    .into_iter()
+                    .map(|topic| CreatedTopic::refused(topic.name, refusal.clone()));
+                CreateTopicsReply { topics: topics.collect(), ..Default::default() }
+            },
+        )
+    }
+}

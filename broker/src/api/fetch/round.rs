@@ -1,0 +1,313 @@
+//! Answering one Fetch: read the partitions with news, and wait until there is enough.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use host::BoxFuture;
+use protocol::messages::{
+    FetchReply, FetchRequest, FetchedPartition, FetchedTopic, READ_COMMITTED,
+};
+use protocol::records::{Codec, batches};
+use protocol::{ErrorCode, PartitionId};
+use storage::{Read, Slice};
+use tokio::time::{Instant, timeout_at};
+
+use super::FIRST_VERSION_WITH_IDS;
+use super::session::{Entry, Opened, Session, TopicKey};
+use crate::Broker;
+use crate::api::millis;
+use crate::partition::{Audience, ConsumerRead, Denial};
+use crate::view::View;
+use crate::watcher::{Urgency, Watcher};
+
+const FIRST_VERSION_WITH_STORAGE_ERROR: i16 = 6;
+const FIRST_VERSION_WITH_ZSTD: i16 = 10;
+const FIRST_VERSION_FROM_FOLLOWERS: i16 = 11;
+const FIRST_VERSION_WITH_HINTS: i16 = 16;
+/// How long past its deadline a fetch waits for a partition that is settling.
+const HOLD_GRACE: Duration = Duration::from_secs(1);
+
+pub struct Round {
+    broker: Arc<Broker>,
+    listener: Arc<str>,
+    opened: Opened,
+    version: i16,
+    max_wait: Duration,
+    min_bytes: usize,
+    max_bytes: usize,
+    reads_committed: bool,
+    /// Only Kafka's own brokers fetch as replicas, and they never share a cluster with us.
+    claims_to_be_replica: bool,
+}
+
+/// One look at the partitions with news.
+#[derive(Default)]
+struct Harvest {
+    found: Vec<Found>,
+    bytes: usize,
+    /// Waiting would bring nothing better: there is an error, or more than fits.
+    is_final: bool,
+    has_held: bool,
+}
+
+struct Found {
+    slot: usize,
+    topic: TopicKey,
+    data: FetchedPartition,
+    cold: Option<BoxFuture<'static, Result<Slice, ErrorCode>>>,
+    has_records: bool,
+    is_held: bool,
+}
+
+impl Round {
+    pub fn new(
+        broker: Arc<Broker>,
+        listener: Arc<str>,
+        request: &FetchRequest,
+        version: i16,
+        opened: Opened,
+    ) -> Self {
+        let max_bytes = (request.max_bytes.max(0) as usize).min(broker.config.fetch_max_bytes);
+        Self {
+            broker,
+            listener,
+            opened,
+            version,
+            max_wait: millis(request.max_wait_ms),
+            min_bytes: (request.min_bytes.max(0) as usize).min(max_bytes.max(1)),
+            max_bytes,
+            reads_committed: request.isolation_level == READ_COMMITTED,
+            claims_to_be_replica: request.replica_id.is_some()
+                || request.replica_state.id.is_some(),
+        }
+    }
+
+    pub async fn run(self) -> FetchReply {
+        let watcher = self.opened.session.lock().slots.watcher.clone();
+        let (mut now, mut slots) = (Instant::now(), Vec::new());
+        let deadline = now + self.max_wait;
+        loop {
+            let Some(harvest) = self.harvest(&watcher, &mut slots) else {
+                return FetchReply {
+                    error: ErrorCode::INVALID_FETCH_SESSION_EPOCH,
+                    ..Default::default()
+                };
+            };
+            let awaits_hold = harvest.has_held && harvest.bytes == 0;
+            let deadline = if awaits_hold { deadline + HOLD_GRACE } else { deadline };
+            if harvest.is_final
+                || (harvest.bytes >= self.min_bytes && !awaits_hold)
+                || now >= deadline
+            {
+                return self.reply(harvest).await;
+            }
+            // What was found is read again with the news, since its limits may fall differently.
+            self.opened.session.lock().revisit(harvest.found.into_iter().map(|found| found.slot));
+            let _ = timeout_at(deadline, watcher.marked(Urgency::Now)).await;
+            now = Instant::now();
+        }
+    }
+
+    /// `None` if a later request has taken over the session.
+    fn harvest(&self, watcher: &Watcher, slots: &mut Vec<usize>) -> Option<Harvest> {
+        let (view, mut session) = (self.broker.view.load(), self.opened.session.lock());
+        if session.epoch != self.opened.epoch {
+            return None;
+        }
+        let mut harvest = Harvest { is_final: session.slots.len() == 0, ..Harvest::default() };
+        watcher.take(slots);
+        for &slot in slots.iter() {
+            self.look_at(&view, &mut session, slot, &mut harvest);
+        }
+        Some(harvest)
+    }
+
+    fn look_at(&self, view: &View, session: &mut Session, slot: usize, harvest: &mut Harvest) {
+        let Some((entry, watcher)) = session.slots.get(slot) else { return };
+        let room = self
+            .max_bytes
+            .saturating_sub(harvest.bytes)
+            .min(entry.wanted.max_bytes.max(0) as usize);
+        // The first batch is sent whatever its size, or the consumer would be stuck behind it.
+        let read = self.read(view, entry, (watcher, slot), room, harvest.bytes == 0);
+        let data = FetchedPartition { index: entry.wanted.index, ..Default::default() };
+        let mut found = Found {
+            slot,
+            topic: entry.topic.clone(),
+            data,
+            cold: None,
+            has_records: false,
+            is_held: false,
+        };
+        match read {
+            Ok(read) => {
+                let ConsumerRead { high_watermark, log_start, diverging, records } = read;
+                if records.is_none()
+                    && diverging.is_none()
+                    && entry.told == Some((high_watermark, log_start))
+                {
+                    return;
+                }
+                let data = &mut found.data;
+                (data.high_watermark, data.last_stable_offset) = (high_watermark, high_watermark);
+                (data.log_start_offset, data.diverging_epoch) =
+                    (log_start, diverging.unwrap_or_default());
+                data.aborted_transactions = self.reads_committed.then(Vec::new);
+                found.has_records = records.is_some();
+                harvest.is_final |= diverging.is_some();
+                match records.zip(entry.subscription.as_ref()) {
+                    Some((Read::Ready(slice), _)) => {
+                        harvest.bytes += slice.bytes.len();
+                        harvest.is_final |= slice.more;
+                        data.records = slice.bytes;
+                    }
+                    Some((Read::Cold(read), subscription)) => {
+                        (harvest.bytes, harvest.is_final) = (harvest.bytes + room.max(1), true);
+                        found.cold = Some(Box::pin(subscription.partition.read_cold(read)));
+                    }
+                    None => {}
+                }
+            }
+            Err(Denial::Hold) => (harvest.has_held, found.is_held) = (true, true),
+            Err(Denial::Refuse(code)) => (found.data.error, harvest.is_final) = (code, true),
+        }
+        harvest.found.push(found);
+    }
+
+    fn read(
+        &self,
+        view: &View,
+        entry: &mut Entry,
+        (watcher, slot): (&Arc<Watcher>, usize),
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> Result<ConsumerRead, Denial> {
+        if let Some(subscription) = &entry.subscription {
+            let needs_leader = self.version < FIRST_VERSION_FROM_FOLLOWERS;
+            let read = subscription.partition.read_for_consumer(
+                &entry.wanted,
+                needs_leader,
+                max_bytes,
+                at_least_one,
+            );
+            // Next time the topic may be gone, or another of the same name.
+            entry.subscription.take_if(|_| matches!(read, Err(Denial::Refuse(_))));
+            return read;
+        }
+        let hosted =
+            self.partition_id(view, &entry.topic, entry.wanted.index).and_then(|id| view.find(id));
+        let partition = &hosted.map_err(Denial::Refuse)?.partition;
+        if self.claims_to_be_replica {
+            return Err(Denial::Refuse(ErrorCode::NOT_LEADER_OR_FOLLOWER));
+        }
+        entry.subscription = Some(partition.subscribe(watcher, slot, Audience::Consumers));
+        self.read(view, entry, (watcher, slot), max_bytes, at_least_one)
+    }
+
+    fn partition_id(
+        &self,
+        view: &View,
+        (id, name): &TopicKey,
+        index: i32,
+    ) -> Result<PartitionId, ErrorCode> {
+        Ok(PartitionId {
+            topic: view.topic_id(name, *id, self.version >= FIRST_VERSION_WITH_IDS)?,
+            index,
+        })
+    }
+
+    async fn reply(self, mut harvest: Harvest) -> FetchReply {
+        for found in &mut harvest.found {
+            match found.cold.take() {
+                Some(read) => match read.await {
+                    Ok(slice) => found.data.records = slice.bytes,
+                    Err(code) => found.data.error = code,
+                },
+                None if found.is_held && self.opened.is_full => {
+                    found.data.error = ErrorCode::NOT_LEADER_OR_FOLLOWER
+                }
+                None => {}
+            }
+        }
+        self.remember(&harvest.found);
+        if self.opened.is_full {
+            // Slots were given out in the request's order, which some clients expect back.
+            harvest.found.sort_by_key(|found| found.slot);
+        }
+        let mut reply = FetchReply { session_id: self.opened.id, ..Default::default() };
+        for Found { topic, mut data, is_held, .. } in harvest.found {
+            if is_held && !self.opened.is_full {
+                continue;
+            }
+            self.adapt(&topic, &mut data, &mut reply);
+            match reply.topics.last_mut().filter(|last| last.id == topic.0 && last.name == *topic.1)
+            {
+                Some(last) => last.partitions.push(data),
+                None => reply.topics.push(FetchedTopic {
+                    id: topic.0,
+                    name: topic.1.to_string(),
+                    partitions: vec![data],
+                }),
+            }
+        }
+        reply
+    }
+
+    /// Only the client moves its position, so whatever has records or an error is looked at again.
+    fn remember(&self, all: &[Found]) {
+        let mut session = self.opened.session.lock();
+        if self.opened.id == 0 {
+            return;
+        }
+        let is_current = session.epoch == self.opened.epoch;
+        for Found { slot, data, .. } in all.iter().filter(|found| is_current && !found.is_held) {
+            if let Some((entry, _)) = session.slots.get(*slot) {
+                entry.told = (!data.error.is_error())
+                    .then_some((data.high_watermark, data.log_start_offset));
+            }
+        }
+        // Those that got nothing go first next time, so that a full reply starves none.
+        let is_open = |found: &&Found| {
+            found.has_records
+                || found.is_held
+                || found.data.error.is_error()
+                || found.data.diverging_epoch.end.is_some()
+        };
+        for was_starved in [true, false] {
+            let group = all
+                .iter()
+                .filter(is_open)
+                .filter(|found| found.data.records.is_empty() == was_starved);
+            session.revisit(group.map(|found| found.slot));
+        }
+    }
+
+    /// Fits a partition's answer to what the request's version can understand.
+    fn adapt(&self, topic: &TopicKey, data: &mut FetchedPartition, reply: &mut FetchReply) {
+        let has_zstd = || {
+            batches(&data.records).flatten().any(|batch| batch.header.codec() == Some(Codec::Zstd))
+        };
+        if self.version < FIRST_VERSION_WITH_ZSTD && has_zstd() {
+            data.error = ErrorCode::UNSUPPORTED_COMPRESSION_TYPE;
+        }
+        if !data.error.is_error() {
+            return;
+        }
+        *data = FetchedPartition { index: data.index, error: data.error, ..Default::default() };
+        match data.error {
+            ErrorCode::KAFKA_STORAGE_ERROR if self.version < FIRST_VERSION_WITH_STORAGE_ERROR => {
+                data.error = ErrorCode::NOT_LEADER_OR_FOLLOWER;
+            }
+            ErrorCode::NOT_LEADER_OR_FOLLOWER | ErrorCode::FENCED_LEADER_EPOCH
+                if self.version >= FIRST_VERSION_WITH_HINTS =>
+            {
+                let view = self.broker.view.load();
+                if let Ok(id) = self.partition_id(&view, topic, data.index) {
+                    data.current_leader =
+                        view.redirect(id, &self.listener, &mut reply.node_endpoints);
+                }
+            }
+            _ => {}
+        }
+    }
+}

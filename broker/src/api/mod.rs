@@ -1,0 +1,80 @@
+//! The APIs that a broker serves. Each is a file here, and a row in the dispatch table.
+
+mod create_topics;
+mod delete_topics;
+mod describe_cluster;
+mod describe_configs;
+mod describe_topic_partitions;
+mod fetch;
+mod find_coordinator;
+mod forward;
+mod init_producer_id;
+mod list_offsets;
+mod metadata;
+mod offset_for_leader_epoch;
+mod produce;
+mod replica_fetch;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use host::BoxFuture;
+use protocol::messages::*;
+use protocol::node::ReplicaFetch;
+use rpc::{Route, Session, route};
+
+pub use fetch::FetchSessions;
+
+use crate::Broker;
+
+/// A client that comes during start-up waits this long, and is then sent to try another broker.
+const START_UP_HOLD: Duration = Duration::from_secs(2);
+
+pub struct BrokerSession {
+    broker: Arc<Broker>,
+    /// Clients are told the addresses of the listener that they came by.
+    listener: Arc<str>,
+    is_admitted: bool,
+    /// Set if a follower is at the other end.
+    follower: Option<Arc<replica_fetch::Stream>>,
+}
+
+impl BrokerSession {
+    pub(crate) fn new(broker: Arc<Broker>, listener: Arc<str>) -> Self {
+        Self { broker, listener, is_admitted: false, follower: None }
+    }
+}
+
+impl Session for BrokerSession {
+    const ROUTES: &'static [Route<Self>] = &[
+        route::<_, ProduceRequest>(),
+        route::<_, ReplicaFetch>(),
+        route::<_, FetchRequest>(),
+        route::<_, ListOffsetsRequest>(),
+        route::<_, MetadataRequest>(),
+        route::<_, FindCoordinatorRequest>(),
+        route::<_, CreateTopicsRequest>(),
+        route::<_, DeleteTopicsRequest>(),
+        route::<_, InitProducerIdRequest>(),
+        route::<_, OffsetForLeaderEpochRequest>(),
+        route::<_, DescribeConfigsRequest>(),
+        route::<_, DescribeClusterRequest>(),
+        route::<_, DescribeTopicPartitionsRequest>(),
+    ];
+
+    fn hold_clients(&mut self) -> Option<BoxFuture<'static, bool>> {
+        self.is_admitted = self.is_admitted || self.broker.is_ready.get();
+        if self.is_admitted {
+            return None;
+        }
+        let broker = self.broker.clone();
+        Some(Box::pin(
+            async move { tokio::time::timeout(START_UP_HOLD, broker.ready()).await.is_ok() },
+        ))
+    }
+}
+
+/// A time-out from the wire, where it may be negative.
+fn millis(wire: i32) -> Duration {
+    Duration::from_millis(wire.max(0) as u64)
+}

@@ -1,0 +1,214 @@
+//! Produce: check each batch, append it, and answer once it is as safe as the client asked.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use host::BoxFuture;
+use metadata::is_internal_topic;
+use protocol::messages::{ProduceReply, ProduceRequest, ProducedPartition, ProducedTopic};
+use protocol::records::{Rejection, validate};
+use protocol::{ErrorCode, LeaderEpoch, Offset, PartitionId};
+use rpc::{Answer, Outcome, Responder, Serve};
+use tokio::time::{Instant, timeout_at};
+
+use super::{BrokerSession, millis};
+use crate::Broker;
+use crate::partition::{Append, Denial, Partition};
+use crate::view::Hosted;
+
+const ACKS_ALL: i16 = -1;
+const FIRST_VERSION_WITH_STORAGE_ERROR: i16 = 4;
+const FIRST_VERSION_WITH_IDS: i16 = 13;
+
+/// A partition's place in the reply.
+#[derive(Clone, Copy)]
+struct Place {
+    topic: usize,
+    partition: usize,
+}
+
+struct Wait {
+    place: Place,
+    partition: Arc<Partition>,
+    flush: Option<BoxFuture<'static, ()>>,
+    /// For acks=all: what the watermark must reach, and in which epoch.
+    commit: Option<(LeaderEpoch, Offset)>,
+}
+
+struct Production {
+    broker: Arc<Broker>,
+    listener: Arc<str>,
+    version: i16,
+    acks: i16,
+    reply: ProduceReply,
+    /// Batches for partitions that are settling or draining.
+    held: Vec<(Place, Hosted, Bytes)>,
+    waits: Vec<Wait>,
+}
+
+impl Serve<ProduceRequest> for BrokerSession {
+    fn serve(&mut self, request: ProduceRequest, responder: Responder<ProduceRequest>) -> Outcome {
+        let patience = millis(request.timeout_ms);
+        let mut production = Production {
+            broker: self.broker.clone(),
+            listener: self.listener.clone(),
+            version: responder.version(),
+            acks: request.acks,
+            reply: ProduceReply::default(),
+            held: Vec::new(),
+            waits: Vec::new(),
+        };
+        production.begin(request);
+        let is_held = !production.held.is_empty();
+        if !is_held && production.waits.is_empty() {
+            return Outcome::Now(production.answer(responder));
+        }
+        let deadline = Instant::now() + patience;
+        let answer = Box::pin(async move {
+            production.finish(deadline).await;
+            production.answer(responder)
+        });
+        // The next request must not overtake a batch that is not yet in the log.
+        if is_held { Outcome::Later(answer) } else { Outcome::Overlapped(answer) }
+    }
+}
+
+impl Production {
+    fn begin(&mut self, request: ProduceRequest) {
+        let view = self.broker.view.load();
+        self.reply.topics.reserve_exact(request.topics.len());
+        for topic in request.topics {
+            let id = view.topic_id(&topic.name, topic.id, self.version >= FIRST_VERSION_WITH_IDS);
+            let blank = |index| ProducedPartition { index, ..Default::default() };
+            let partitions =
+                topic.partitions.iter().map(|partition| blank(partition.index)).collect();
+            self.reply.topics.push(ProducedTopic {
+                name: topic.name,
+                id: id.unwrap_or(topic.id),
+                partitions,
+            });
+            for (at, partition) in topic.partitions.into_iter().enumerate() {
+                let place = Place { topic: self.reply.topics.len() - 1, partition: at };
+                let hosted =
+                    id.and_then(|topic| view.find(PartitionId { topic, index: partition.index }));
+                match hosted {
+                    _ if !(ACKS_ALL..=1).contains(&self.acks) => {
+                        self.fail(place, ErrorCode::INVALID_REQUIRED_ACKS)
+                    }
+                    Ok(hosted) => self.append(place, hosted, partition.records.unwrap_or_default()),
+                    Err(code) => self.fail(place, code),
+                }
+            }
+        }
+    }
+
+    fn append(&mut self, place: Place, hosted: &Hosted, records: Bytes) {
+        let (partition, config) = (&hosted.partition, &hosted.config.topic);
+        let batch =
+            validate(&records, &config.rules, self.version, self.broker.host.clock.wall_ms());
+        let mut batch = match batch
+            .and_then(|batch| check_against_topic(&batch.header, hosted).map(|()| batch))
+        {
+            Ok(batch) => batch,
+            Err(rejection) => return self.reject(place, rejection),
+        };
+        let appended = match partition.append(&mut batch, self.acks == ACKS_ALL) {
+            Append::Done(appended) => appended,
+            Append::Refused(refusal) => return self.reject(place, refusal.into()),
+            Append::Denied(Denial::Refuse(code)) => return self.fail(place, code),
+            Append::Denied(Denial::Hold) => {
+                return self.held.push((place, hosted.clone(), records.clone()));
+            }
+        };
+        let entry = self.entry(place);
+        (entry.base_offset, entry.log_start_offset) = (appended.base_offset, appended.log_start);
+        if config.rules.log_append_time {
+            entry.log_append_time_ms = appended.max_timestamp;
+        }
+        let commit = (self.acks == ACKS_ALL).then_some((appended.epoch, appended.end));
+        let flush =
+            appended.flush.map(|flush| Box::pin(partition.run_flush(flush)) as BoxFuture<'_, ()>);
+        if commit.is_some() || flush.is_some() {
+            self.waits.push(Wait { place, partition: partition.clone(), flush, commit });
+        }
+    }
+
+    async fn finish(&mut self, deadline: Instant) {
+        while !self.held.is_empty() {
+            for (place, hosted, records) in std::mem::take(&mut self.held) {
+                match timeout_at(deadline, hosted.partition.admits_appends()).await {
+                    Ok(()) => self.append(place, &hosted, records),
+                    Err(_) => self.fail(place, ErrorCode::NOT_LEADER_OR_FOLLOWER),
+                }
+            }
+        }
+        for Wait { place, partition, flush, commit } in std::mem::take(&mut self.waits) {
+            let safe = async {
+                if let Some(flush) = flush {
+                    flush.await;
+                }
+                match commit {
+                    Some((epoch, end)) => partition.acknowledgement(epoch, end).await,
+                    None => ErrorCode::NONE,
+                }
+            };
+            self.entry(place).error =
+                timeout_at(deadline, safe).await.unwrap_or(ErrorCode::REQUEST_TIMED_OUT);
+        }
+    }
+
+    fn entry(&mut self, place: Place) -> &mut ProducedPartition {
+        &mut self.reply.topics[place.topic].partitions[place.partition]
+    }
+
+    fn fail(&mut self, place: Place, code: ErrorCode) {
+        self.entry(place).error = code;
+    }
+
+    fn reject(&mut self, place: Place, Rejection { refusal, records }: Rejection) {
+        let entry = self.entry(place);
+        (entry.error, entry.error_message, entry.record_errors) =
+            (refusal.code, Some(refusal.message), records);
+    }
+
+    fn answer(mut self, responder: Responder<ProduceRequest>) -> Answer {
+        let ProduceReply { topics, node_endpoints, .. } = &mut self.reply;
+        for ProducedTopic { id, partitions, .. } in topics {
+            for entry in partitions.iter_mut().filter(|entry| entry.error.is_error()) {
+                if self.acks == 0 {
+                    return Answer::Close(format!("an acks=0 write failed with {}", entry.error));
+                }
+                entry.base_offset = Offset::NONE;
+                if entry.error == ErrorCode::NOT_LEADER_OR_FOLLOWER {
+                    let id = PartitionId { topic: *id, index: entry.index };
+                    entry.current_leader =
+                        self.broker.view.load().redirect(id, &self.listener, node_endpoints);
+                } else if entry.error == ErrorCode::KAFKA_STORAGE_ERROR
+                    && self.version < FIRST_VERSION_WITH_STORAGE_ERROR
+                {
+                    entry.error = ErrorCode::NOT_LEADER_OR_FOLLOWER;
+                }
+            }
+        }
+        if self.acks == 0 { Answer::Silence } else { responder.answer(&self.reply) }
+    }
+}
+
+fn check_against_topic(
+    header: &protocol::records::BatchHeader,
+    hosted: &Hosted,
+) -> Result<(), Rejection> {
+    let (topic, segment_bytes) = (&hosted.partition.name.topic, hosted.config.topic.segment_bytes);
+    let refusal = if is_internal_topic(topic) {
+        ErrorCode::INVALID_TOPIC_EXCEPTION.because(format!("Clients may not write to {topic}."))
+    } else if header.is_transactional() {
+        ErrorCode::INVALID_TXN_STATE.because("This broker has no transactions.")
+    } else if header.size as u64 > segment_bytes {
+        let why =
+            format!("The batch has {} bytes, and segment.bytes is {segment_bytes}.", header.size);
+        ErrorCode::RECORD_LIST_TOO_LARGE.because(why)
+    } else {
+        return Ok(());
+    };
+    Err(refusal.into())
+}

@@ -1,0 +1,29 @@
+//! A topic's settings, in the forms that its partitions use.
+
+use metadata::Image;
+use metadata::settings::{NodeConfig, Overrides, TopicConfig};
+use storage::LogConfig;
+
+#[derive(PartialEq)]
+pub struct PartitionConfig {
+    pub topic: TopicConfig,
+    pub log: LogConfig,
+}
+
+impl PartitionConfig {
+    pub fn new(node: &NodeConfig, image: &Image, overrides: &Overrides) -> Self {
+        let topic = image.layers(&node.settings).topic_config(overrides);
+        let log = LogConfig {
+            segment_bytes: topic.segment_bytes,
+            segment_ms: topic.segment_ms,
+            segment_jitter_ms: topic.segment_jitter_ms,
+            index_interval_bytes: topic.index_interval_bytes,
+            retention_ms: topic.retention_ms,
+            retention_bytes: topic.retention_bytes,
+            sync_every_append: topic.flush_messages == Some(1) || topic.flush_ms == Some(0),
+            producer_expiry_ms: node.producer_id_expiration.as_millis() as i64,
+            ..LogConfig::default()
+        };
+        Self { topic, log }
+    }
+}

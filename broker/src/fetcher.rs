@@ -1,0 +1,218 @@
+//! A follower's fetch stream to one leader. [`protocol::node::ReplicaFetch`] describes it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use host::Watch;
+use protocol::node::{ReplicaFetch, ReplicaFetchReply};
+use protocol::{Address, BrokerEpoch, BrokerId, PartitionId};
+use rpc::{CallError, Connection};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tracing::{debug, warn};
+
+use crate::Broker;
+use crate::partition::{Followed, Partition};
+
+/// A new leader waits only 200 ms for our report, so the first retries come quickly.
+const FIRST_BACKOFF: Duration = Duration::from_millis(1);
+const MAX_BACKOFF: Duration = Duration::from_millis(100);
+const FAULT_BACKOFF: Duration = Duration::from_secs(1);
+const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
+/// Beyond the long poll's own wait.
+const REPLY_PATIENCE: Duration = Duration::from_secs(15);
+/// A dead leader is replaced well before this, and needs no warning.
+const COMPLAINT_DELAY: Duration = Duration::from_secs(5);
+/// The long poll, and the request that interrupts it.
+const MAX_IN_FLIGHT: i32 = 2;
+
+/// Partitions to follow from now on, or with `None` to drop.
+pub type Orders = Watch<BTreeMap<PartitionId, Option<Arc<Partition>>>>;
+
+struct Following {
+    partition: Arc<Partition>,
+    backoff: Duration,
+}
+
+pub struct Fetcher {
+    broker: Arc<Broker>,
+    epoch: BrokerEpoch,
+    leader: BrokerId,
+    address: Address,
+    orders: Arc<Orders>,
+    following: BTreeMap<PartitionId, Following>,
+    /// To be named in the next request.
+    due: Vec<PartitionId>,
+    forgotten: Vec<PartitionId>,
+    resting: BTreeSet<(Instant, PartitionId)>,
+}
+
+impl Fetcher {
+    pub fn new(
+        broker: Arc<Broker>,
+        epoch: BrokerEpoch,
+        leader: BrokerId,
+        address: Address,
+        orders: Arc<Orders>,
+    ) -> Self {
+        let (following, resting) = (BTreeMap::new(), BTreeSet::new());
+        Self {
+            broker,
+            epoch,
+            leader,
+            address,
+            orders,
+            following,
+            due: Vec::new(),
+            forgotten: Vec::new(),
+            resting,
+        }
+    }
+
+    pub async fn run(mut self) {
+        let (mut backoff, mut complain_at) =
+            (FIRST_BACKOFF, Some(Instant::now() + COMPLAINT_DELAY));
+        loop {
+            let dial = Connection::open(
+                &self.broker.host,
+                &self.broker.identity,
+                self.leader,
+                &self.address,
+            );
+            let error =
+                match timeout(CONNECT_PATIENCE, dial).await.unwrap_or(Err(CallError::TimedOut)) {
+                    Ok(connection) => {
+                        let error = self.stream(connection).await;
+                        (backoff, complain_at) =
+                            (FIRST_BACKOFF, Some(Instant::now() + COMPLAINT_DELAY));
+                        error
+                    }
+                    Err(error) => error,
+                };
+            let line =
+                format!("cannot fetch from broker {} at {}: {error}", self.leader, self.address);
+            match complain_at.take_if(|at| *at <= Instant::now()) {
+                Some(_) => warn!("{line}; check its advertised.listeners"),
+                None => debug!("{line}"),
+            }
+            sleep(backoff).await;
+            backoff = (backoff * 2).min(MAX_BACKOFF);
+        }
+    }
+
+    async fn stream(&mut self, mut connection: Connection) -> CallError {
+        // The leader's memory of our positions ended with the last connection.
+        self.due = self.following.keys().copied().collect();
+        self.resting.clear();
+        let (orders, patience) =
+            (self.orders.clone(), self.broker.config.replica_fetch_wait_max + REPLY_PATIENCE);
+        let new_orders = || orders.wait_until(|orders| !orders.is_empty());
+        let mut ordered = pin!(new_orders());
+        let mut silence = pin!(sleep(patience));
+        self.take_orders();
+        loop {
+            let has_room = connection.in_flight() < MAX_IN_FLIGHT;
+            if has_room {
+                let request = self.next_request();
+                if connection.in_flight() == 0
+                    || !request.positions.is_empty()
+                    || !request.forgotten.is_empty()
+                {
+                    connection.send(&request);
+                }
+            }
+            let retry_at = self
+                .resting
+                .first()
+                .map(|&(at, _)| at)
+                .filter(|_| connection.in_flight() < MAX_IN_FLIGHT);
+            tokio::select! {
+                biased;
+                () = &mut ordered => {
+                    ordered.set(new_orders());
+                    self.take_orders();
+                }
+                reply = connection.receive::<ReplicaFetch>() => match reply {
+                    Ok(reply) => {
+                        if reply.partitions.is_empty() {
+                            connection.shrink();
+                        }
+                        self.absorb(reply).await;
+                        silence.as_mut().reset(Instant::now() + patience);
+                    }
+                    Err(error) => return error,
+                },
+                () = async { sleep_until(retry_at.unwrap_or_else(Instant::now)).await }, if retry_at.is_some() => {}
+                () = &mut silence => return CallError::TimedOut,
+            }
+        }
+    }
+
+    fn take_orders(&mut self) {
+        for (id, order) in self.orders.update(std::mem::take) {
+            if let Some(partition) = order {
+                self.following.insert(id, Following { partition, backoff: FIRST_BACKOFF });
+                self.due.push(id);
+            } else if self.following.remove(&id).is_some() {
+                self.forgotten.push(id);
+            }
+        }
+    }
+
+    fn next_request(&mut self) -> ReplicaFetch {
+        while self.resting.first().is_some_and(|&(at, _)| at <= Instant::now()) {
+            self.due.extend(self.resting.pop_first().map(|(_, id)| id));
+        }
+        let mut positions = Vec::with_capacity(self.due.len());
+        let mut due = std::mem::take(&mut self.due);
+        for id in due.drain(..) {
+            match self.following.get(&id).map(|following| following.partition.position(self.leader))
+            {
+                Some(Some(position)) => positions.push(position),
+                Some(None) => self.rest(id, None),
+                None => {}
+            }
+        }
+        self.due = due;
+        let config = &self.broker.config;
+        ReplicaFetch {
+            id: config.node_id,
+            epoch: self.epoch,
+            max_wait_ms: config.replica_fetch_wait_max.as_millis() as u32,
+            max_bytes: config.replica_fetch_response_max_bytes,
+            max_partition_bytes: config.replica_fetch_max_bytes,
+            forgotten: std::mem::take(&mut self.forgotten),
+            positions,
+        }
+    }
+
+    fn rest(&mut self, id: PartitionId, fixed: Option<Duration>) {
+        if let Some(Following { backoff, .. }) = self.following.get_mut(&id) {
+            self.resting.insert((Instant::now() + fixed.unwrap_or(*backoff), id));
+            *backoff = (*backoff * 3 / 2).min(MAX_BACKOFF);
+        }
+    }
+
+    async fn absorb(&mut self, reply: ReplicaFetchReply) {
+        let mut flushes = Vec::new();
+        for data in reply.partitions {
+            let id = data.position.partition;
+            let Some(following) = self.following.get_mut(&id) else { continue };
+            match following.partition.follow(self.leader, &data) {
+                _ if !data.ends_fetch => {}
+                Followed::Again(flush) => {
+                    flushes.extend(flush.map(|flush| following.partition.run_flush(flush)));
+                    following.backoff = FIRST_BACKOFF;
+                    self.due.push(id);
+                }
+                Followed::Shortly => self.rest(id, None),
+                Followed::Later => self.rest(id, Some(FAULT_BACKOFF)),
+            }
+        }
+        // The next position is this follower's acknowledgement.
+        for flush in flushes {
+            flush.await;
+        }
+    }
+}

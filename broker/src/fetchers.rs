@@ -1,0 +1,90 @@
+//! Which partition is fetched from which leader: one stream for each leader's process.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use metadata::Image;
+use protocol::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionId};
+use tokio::task::JoinHandle;
+
+use crate::Broker;
+use crate::fetcher::{Fetcher, Orders};
+use crate::partition::Partition;
+
+type Process = (BrokerId, BrokerEpoch);
+
+struct Running {
+    orders: Arc<Orders>,
+    partitions: usize,
+    task: JoinHandle<()>,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+pub struct Fetchers {
+    broker: Arc<Broker>,
+    epoch: BrokerEpoch,
+    running: BTreeMap<Process, Running>,
+    sources: BTreeMap<PartitionId, (Process, LeaderEpoch)>,
+}
+
+impl Fetchers {
+    pub fn new(broker: Arc<Broker>, epoch: BrokerEpoch) -> Self {
+        Self { broker, epoch, running: BTreeMap::new(), sources: BTreeMap::new() }
+    }
+
+    /// Follows the partition's leader, if that is another broker.
+    pub fn follow(
+        &mut self,
+        partition: &Arc<Partition>,
+        state: &metadata::Partition,
+        image: &Image,
+    ) {
+        let id = partition.name.partition;
+        let leader = image
+            .brokers
+            .get(&state.leader)
+            .filter(|leader| leader.id != self.broker.config.node_id);
+        let source = leader.map(|leader| ((leader.id, leader.epoch), state.leader_epoch));
+        if self.sources.get(&id) == source.as_ref() {
+            return;
+        }
+        self.stop_following(id);
+        let Some((source, address)) = source.zip(leader.and_then(|leader| leader.node_address()))
+        else {
+            return;
+        };
+        self.sources.insert(id, source);
+        let running = self.running.entry(source.0).or_insert_with(|| {
+            let orders = Arc::<Orders>::default();
+            let fetcher = Fetcher::new(
+                self.broker.clone(),
+                self.epoch,
+                state.leader,
+                address.clone(),
+                orders.clone(),
+            );
+            Running { orders, partitions: 0, task: tokio::spawn(fetcher.run()) }
+        });
+        running.partitions += 1;
+        running.orders.update(|orders| orders.insert(id, Some(partition.clone())));
+    }
+
+    pub fn stop_following(&mut self, id: PartitionId) {
+        if let Some(running) =
+            self.sources.remove(&id).and_then(|(process, _)| self.running.get_mut(&process))
+        {
+            running.partitions -= 1;
+            running.orders.update(|orders| orders.insert(id, None));
+        }
+    }
+
+    /// Closes the streams that have nothing to fetch, such as one to a dead leader.
+    pub fn dismiss_idle(&mut self) {
+        self.running.retain(|_, running| running.partitions > 0);
+    }
+}

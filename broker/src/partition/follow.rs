@@ -1,0 +1,125 @@
+//! What a follower does with its leader's replies.
+
+use std::sync::Arc;
+
+use protocol::messages::EpochEnd;
+use protocol::node::{ReplicaData, ReplicaPosition};
+use protocol::records::{Batch, BatchError, batches};
+use protocol::{BrokerId, ErrorCode, Offset};
+use replication::Admission;
+use storage::Flush;
+use tracing::{debug, info, warn};
+
+use super::{Epochs, Partition, State};
+
+/// When to fetch the partition again.
+pub enum Followed {
+    /// At once, or as soon as this flush has run.
+    Again(Option<Flush>),
+    /// In a moment: the two sides' metadata differ, or the log is being cut.
+    Shortly,
+    /// After a fault that will not pass soon.
+    Later,
+}
+
+impl Partition {
+    /// `None` while the log is away, or if `leader` is not the one to follow.
+    pub fn position(&self, leader: BrokerId) -> Option<ReplicaPosition> {
+        let mut state = self.state.lock();
+        let (log, replica) = state.admit(|_| Admission::Serve).ok()?;
+        replica.follows(leader).then(|| ReplicaPosition {
+            partition: self.name.partition,
+            leader_epoch: replica.assignment().leader_epoch,
+            log_end: log.end(),
+            last_epoch: log.last_epoch(),
+        })
+    }
+
+    pub fn follow(self: &Arc<Self>, leader: BrokerId, data: &ReplicaData) -> Followed {
+        let verified =
+            batches(&data.records).map(|batch| batch.and_then(|it| it.verify().map(|()| it)));
+        let verified: Result<Vec<Batch<'_>>, BatchError> = verified.collect();
+
+        let state = &mut *self.state.lock();
+        if state.log().is_none() || !state.replica.awaits(leader, &data.position) {
+            return Followed::Shortly;
+        }
+        match (data.error, data.diverging, verified) {
+            (ErrorCode::NONE, None, Ok(batches)) => self.store(state, data, &batches),
+            (ErrorCode::NONE, Some(diverging), _) => self.cut(state, leader, diverging),
+            (ErrorCode::NONE, None, Err(error)) => {
+                warn!(
+                    "{self}: broker {leader} sent damaged records after offset {}: {error}",
+                    data.position.log_end
+                );
+                Followed::Later
+            }
+            // Either the leader has deleted what we lack, or our empty log starts past its end.
+            (ErrorCode::OFFSET_OUT_OF_RANGE, ..) if data.log_start.is_some() => {
+                self.start_over(state, data.log_start)
+            }
+            (ErrorCode::KAFKA_STORAGE_ERROR, ..) => Followed::Later,
+            (error, ..) => {
+                debug!("{self}: broker {leader} answered a fetch with {error}");
+                Followed::Shortly
+            }
+        }
+    }
+
+    fn store(
+        self: &Arc<Self>,
+        state: &mut State,
+        data: &ReplicaData,
+        batches: &[Batch<'_>],
+    ) -> Followed {
+        let Some(log) = state.log() else { return Followed::Shortly };
+        // The leader's log starts inside a batch, and batches are stored whole.
+        if let Some(first) = batches.first().filter(|first| first.header.base_offset < log.end())
+            && log.start() == log.end()
+        {
+            return self.start_over(state, first.header.base_offset);
+        }
+        let stored = batches.iter().try_for_each(|batch| log.append(batch));
+        let end = log.end();
+        log.advance_start(data.log_start.min(data.high_watermark));
+        self.react(state, |replica, _, out| replica.replicated(end, data.high_watermark, out));
+        match stored {
+            Ok(()) if batches.is_empty() => {
+                self.note_chores(state);
+                Followed::Again(None)
+            }
+            Ok(()) => Followed::Again(self.after_append(state)),
+            Err(error) => {
+                self.storage_error("append to", &error);
+                Followed::Later
+            }
+        }
+    }
+
+    fn cut(self: &Arc<Self>, state: &mut State, leader: BrokerId, diverging: EpochEnd) -> Followed {
+        let Ok((log, replica)) = state.admit(|_| Admission::Serve) else {
+            return Followed::Shortly;
+        };
+        let (from, to) = (log.end(), replica.cut_for(diverging, &Epochs(log)).max(Offset(0)));
+        let line = format_args!(
+            "{self}: truncating from offset {from} to {to}: leader {leader} ends epoch {} at {}",
+            diverging.epoch, diverging.end
+        );
+        if to < replica.high_watermark() {
+            warn!("{line}, so committed records up to {} are lost", replica.high_watermark());
+        } else {
+            info!("{line}");
+        }
+        self.rework_log(state, move |log| log.truncate(to));
+        Followed::Shortly
+    }
+
+    fn start_over(self: &Arc<Self>, state: &mut State, start: Offset) -> Followed {
+        let end = state.replica.log_end();
+        info!(
+            "{self}: emptying the log, which ends at offset {end}: the leader's starts at {start}"
+        );
+        self.rework_log(state, move |log| log.reset(start));
+        Followed::Shortly
+    }
+}

@@ -1,0 +1,345 @@
+//! One hosted partition: its log and its replication rules, joined under one lock.
+//!
+//! Nothing slow happens under that lock. For a cut the log is taken out; until it is back, every
+//! request is held and new metadata waits.
+
+mod follow;
+mod read;
+mod upkeep;
+mod write;
+
+use std::future::poll_fn;
+use std::io;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use controller_client::{IsrReporter, Refused};
+use host::Host;
+use parking_lot::Mutex;
+use protocol::messages::{EpochEnd, LeaderHint};
+use protocol::node::IsrProposal;
+use protocol::{ErrorCode, LeaderEpoch, Offset};
+use replication::{
+    Admission, Assignment, Effects, History, Replica, SETTLE_TIMEOUT_MS, Settlement,
+};
+use storage::{Log, LogName};
+use tracing::{error, info, warn};
+
+pub use follow::Followed;
+pub use read::{Audience, ConsumerRead, FollowerRead, Lookup, Subscription};
+pub use write::Append;
+
+use crate::config::PartitionConfig;
+use crate::watcher::{Urgency, Watcher};
+
+/// What a broker's partitions share.
+pub struct Commons {
+    pub host: Host,
+    pub isr_reporter: IsrReporter,
+    /// The partitions that may have background work to do.
+    pub untidy: Mutex<Vec<Arc<Partition>>>,
+}
+
+pub struct Partition {
+    pub name: LogName,
+    /// Its place in `log.dirs`.
+    pub dir: usize,
+    commons: Arc<Commons>,
+    state: Mutex<State>,
+}
+
+struct State {
+    replica: Replica,
+    log: Whereabouts,
+    config: Arc<PartitionConfig>,
+    /// Metadata that came while the log was away.
+    deferred: Option<Assignment>,
+    subscribers: Vec<Subscriber>,
+    /// Each is woken when the watermark reaches its offset, and by any change of role.
+    waiters: Vec<(Offset, Waker)>,
+    /// Counts the times that all waiters were woken.
+    wakings: u64,
+    /// Where the last flush ended, and when the first record after it came.
+    flushed_to: Offset,
+    unflushed_since_ms: Option<u64>,
+    is_untidy: bool,
+}
+
+enum Whereabouts {
+    Here(Box<Log>),
+    Away,
+    /// Closed or deleted.
+    Gone,
+}
+
+struct Subscriber {
+    watcher: Arc<Watcher>,
+    slot: usize,
+    audience: Audience,
+}
+
+/// For waiters that only a change of role or ISR can satisfy.
+const NEVER: Offset = Offset(i64::MAX);
+
+struct Epochs<'a>(&'a Log);
+
+impl History for Epochs<'_> {
+    fn epoch_end(&self, epoch: LeaderEpoch) -> EpochEnd {
+        self.0.epoch_end(epoch)
+    }
+}
+
+impl std::fmt::Display for Partition {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{}-{}", self.name.topic, self.name.partition.index)
+    }
+}
+
+impl State {
+    /// The log, if the rules let the request through.
+    fn admit(
+        &mut self,
+        rule: impl FnOnce(&Replica) -> Admission,
+    ) -> Result<(&mut Log, &mut Replica), Denial> {
+        match (&mut self.log, rule(&self.replica)) {
+            (Whereabouts::Gone, _) => Err(Denial::Refuse(ErrorCode::NOT_LEADER_OR_FOLLOWER)),
+            (Whereabouts::Away, _) | (_, Admission::Hold) => Err(Denial::Hold),
+            (_, Admission::Refuse(code)) => Err(Denial::Refuse(code)),
+            (Whereabouts::Here(log), Admission::Serve) => Ok((log, &mut self.replica)),
+        }
+    }
+
+    fn log(&mut self) -> Option<&mut Log> {
+        match &mut self.log {
+            Whereabouts::Here(log) => Some(log),
+            _ => None,
+        }
+    }
+
+    fn take_log(&mut self, leaving: Whereabouts) -> Option<Box<Log>> {
+        self.log()?;
+        match std::mem::replace(&mut self.log, leaving) {
+            Whereabouts::Here(log) => Some(log),
+            _ => None,
+        }
+    }
+
+    fn notify(&self, audience: Audience, urgency: Urgency) {
+        for subscriber in
+            self.subscribers.iter().filter(|subscriber| subscriber.audience == audience)
+        {
+            subscriber.watcher.mark(subscriber.slot, urgency);
+        }
+    }
+
+    fn wake_all(&mut self) {
+        self.wakings += 1;
+        self.waiters.drain(..).for_each(|(_, waker)| waker.wake());
+        self.notify(Audience::Followers, Urgency::Now);
+        self.notify(Audience::Consumers, Urgency::Now);
+    }
+}
+
+/// Why a request is not served now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Denial {
+    Hold,
+    Refuse(ErrorCode),
+}
+
+impl Partition {
+    /// It holds every request until [`Self::return_log`].
+    pub fn new(
+        commons: Arc<Commons>,
+        name: LogName,
+        dir: usize,
+        config: Arc<PartitionConfig>,
+        replica: Replica,
+    ) -> Arc<Self> {
+        let state = State {
+            flushed_to: replica.log_end(),
+            replica,
+            log: Whereabouts::Away,
+            config,
+            deferred: None,
+            subscribers: Vec::new(),
+            waiters: Vec::new(),
+            wakings: 0,
+            unflushed_since_ms: None,
+            is_untidy: false,
+        };
+        Arc::new(Self { name, dir, commons, state: Mutex::new(state) })
+    }
+
+    fn now_ms(&self) -> u64 {
+        self.commons.host.clock.monotonic_ms()
+    }
+
+    /// Puts an event through the rules, and carries out its effects.
+    fn react(
+        self: &Arc<Self>,
+        state: &mut State,
+        event: impl FnOnce(&mut Replica, u64, &mut Effects),
+    ) {
+        let mut effects = Effects::default();
+        event(&mut state.replica, self.now_ms(), &mut effects);
+        self.carry_out(state, effects);
+    }
+
+    pub fn assign(self: &Arc<Self>, assignment: Assignment, config: &Arc<PartitionConfig>) {
+        let state = &mut *self.state.lock();
+        let is_reconfigured =
+            !Arc::ptr_eq(&std::mem::replace(&mut state.config, config.clone()), config);
+        let Some(log) = state.log() else {
+            state.deferred = Some(assignment);
+            return;
+        };
+        if is_reconfigured {
+            log.set_config(config.log.clone());
+        }
+        self.react(state, |replica, now_ms, out| replica.assign(assignment, now_ms, out));
+    }
+
+    pub fn proposal_refused(self: &Arc<Self>, refused: &Refused) {
+        self.react(&mut self.state.lock(), |replica, now_ms, out| {
+            replica.proposal_refused(refused.based_on, refused.was_resent, now_ms, out);
+        });
+    }
+
+    pub fn check_lag(self: &Arc<Self>) {
+        self.react(&mut self.state.lock(), Replica::check_lag);
+    }
+
+    pub fn leader_hint(&self) -> LeaderHint {
+        let state = self.state.lock();
+        let assignment = state.deferred.as_ref().unwrap_or(state.replica.assignment());
+        LeaderHint { leader: assignment.leader, leader_epoch: assignment.leader_epoch }
+    }
+
+    fn carry_out(self: &Arc<Self>, state: &mut State, effects: Effects) {
+        if effects.high_watermark_moved {
+            let high_watermark = state.replica.high_watermark();
+            if let Some(log) = state.log() {
+                log.set_high_watermark(high_watermark);
+            }
+            state.notify(Audience::Consumers, Urgency::Now);
+            state.notify(Audience::Followers, Urgency::Whenever);
+            let passed = state.waiters.extract_if(.., |(offset, _)| *offset <= high_watermark);
+            passed.for_each(|(_, waker)| waker.wake());
+        }
+        if effects.began_settling && effects.settled.is_none() {
+            self.limit_settling(state.replica.assignment().leader_epoch);
+        }
+        if let Some(settlement) = effects.settled {
+            self.finish_settling(state, settlement);
+        }
+        if let Some(proposal) = effects.proposal {
+            self.commons.isr_reporter.submit(IsrProposal {
+                partition: self.name.partition,
+                leader_epoch: proposal.leader_epoch,
+                partition_epoch: proposal.partition_epoch,
+                isr: proposal.isr,
+            });
+        }
+        if effects.reconsider {
+            state.wake_all();
+        }
+    }
+
+    fn limit_settling(self: &Arc<Self>, epoch: LeaderEpoch) {
+        let partition = self.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(Duration::from_millis(SETTLE_TIMEOUT_MS)).await;
+            partition.react(&mut partition.state.lock(), |replica, now_ms, out| {
+                replica.settle_timed_out(epoch, now_ms, out);
+            });
+        });
+    }
+
+    fn finish_settling(self: &Arc<Self>, state: &mut State, settlement: Settlement) {
+        let (epoch, end) = (state.replica.assignment().leader_epoch, state.replica.log_end());
+        let kept =
+            format_args!("{self}: leading in epoch {epoch} with the whole log, to offset {end}");
+        match settlement {
+            Settlement::Replicated => {}
+            Settlement::Cut { from, to } => {
+                info!(
+                    "{self}: truncating from offset {from} to {to} on becoming leader in epoch {epoch}: the rest had not reached the whole ISR"
+                );
+                self.rework_log(state, move |log| log.truncate(to));
+            }
+            Settlement::KeptBelowMinIsr => info!("{kept}: the ISR is below min.insync.replicas"),
+            Settlement::KeptAfterTimeout => {
+                info!("{kept}: the ISR did not report within {SETTLE_TIMEOUT_MS} ms");
+            }
+            Settlement::KeptAboveShortReport { member, report } => {
+                error!(
+                    "{kept}: broker {member} is in the ISR but has lost committed records, ending at {report}"
+                );
+            }
+        }
+    }
+
+    /// Does slow work on the log, off the workers and outside the lock.
+    fn rework_log(
+        self: &Arc<Self>,
+        state: &mut State,
+        work: impl FnOnce(&mut Log) -> io::Result<()> + Send + 'static,
+    ) {
+        let Some(mut log) = state.take_log(Whereabouts::Away) else { return };
+        let done = self.commons.host.blocking(move || work(&mut log).map(|()| log));
+        let partition = self.clone();
+        tokio::spawn(async move {
+            match done.await {
+                Ok(log) => partition.return_log(*log),
+                Err(error) => partition.fail("truncate", &error),
+            }
+        });
+    }
+
+    pub fn return_log(self: &Arc<Self>, mut log: Log) {
+        let state = &mut *self.state.lock();
+        let (start, end, deferred) = (log.start(), log.end(), state.deferred.take());
+        log.set_config(state.config.log.clone());
+        state.log = Whereabouts::Here(Box::new(log));
+        state.flushed_to = state.flushed_to.min(end);
+        self.note_chores(state);
+        self.react(state, |replica, now_ms, out| {
+            replica.log_replaced(start, end, out);
+            if let Some(assignment) = deferred {
+                replica.assign(assignment, now_ms, out);
+            }
+        });
+    }
+
+    /// The log can no longer be vouched for. Only a new process, registered as unclean, may use it.
+    pub fn fail(&self, action: &str, error: &io::Error) {
+        self.commons
+            .host
+            .halt(format!("cannot {action} {self}: {error}; repair the disk and start again"));
+    }
+
+    fn storage_error(&self, action: &str, error: &io::Error) -> ErrorCode {
+        warn!("cannot {action} {self}: {error}");
+        ErrorCode::KAFKA_STORAGE_ERROR
+    }
+
+    /// Waits until `check` gives an answer. It is asked again when the watermark reaches `offset`,
+    /// and after each change of role or ISR.
+    async fn wait<T>(&self, offset: Offset, mut check: impl FnMut(&mut State) -> Option<T>) -> T {
+        let mut registered = None;
+        poll_fn(|context| {
+            let mut state = self.state.lock();
+            if let Some(answer) = check(&mut state) {
+                return Poll::Ready(answer);
+            }
+            // A connection's task is polled for many reasons, and needs only one entry.
+            if registered.replace(state.wakings) != Some(state.wakings) {
+                state.waiters.push((offset, context.waker().clone()));
+            }
+            Poll::Pending
+        })
+        .await
+    }
+}

@@ -1,0 +1,241 @@
+//! Reads, by consumers and by followers.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use protocol::messages::{EpochEnd, FetchPartition};
+use protocol::node::{IsrMember, ReplicaPosition};
+use protocol::{ErrorCode, LeaderEpoch, Offset};
+use replication::{Admission, Effects, Verdict};
+use storage::{ColdRead, Log, Read, Slice, TimeQuery, TimeSearch};
+
+use super::{Denial, Epochs, NEVER, Partition, Subscriber};
+use crate::watcher::Watcher;
+
+/// Followers hear of appends, and consumers of the watermark.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    Consumers,
+    Followers,
+}
+
+/// Marks a watcher's slot on news, until it is dropped.
+pub struct Subscription {
+    pub partition: Arc<Partition>,
+    watcher: Arc<Watcher>,
+    slot: usize,
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let subscribers = &mut self.partition.state.lock().subscribers;
+        let is_this =
+            |it: &Subscriber| Arc::ptr_eq(&it.watcher, &self.watcher) && it.slot == self.slot;
+        if let Some(at) = subscribers.iter().rposition(is_this) {
+            subscribers.swap_remove(at);
+        }
+    }
+}
+
+pub struct ConsumerRead {
+    pub high_watermark: Offset,
+    pub log_start: Offset,
+    pub diverging: Option<EpochEnd>,
+    /// `None` if the consumer has read all that it may.
+    pub records: Option<Read>,
+}
+
+pub struct FollowerRead {
+    pub verdict: Verdict,
+    pub high_watermark: Offset,
+    pub log_start: Offset,
+    /// `None` if the follower has everything.
+    pub records: Option<Read>,
+}
+
+/// What a look-up of an offset sees.
+pub struct Lookup<'a> {
+    log: &'a Log,
+    replica: &'a replication::Replica,
+}
+
+impl Lookup<'_> {
+    pub fn log_start(&self) -> (Offset, LeaderEpoch) {
+        (self.log.start(), self.log.epoch_at(self.log.start()))
+    }
+
+    pub fn high_watermark(&self) -> Offset {
+        self.replica.high_watermark()
+    }
+
+    pub fn log_end(&self) -> Offset {
+        self.log.end()
+    }
+
+    pub fn leader_epoch(&self) -> LeaderEpoch {
+        self.replica.assignment().leader_epoch
+    }
+
+    pub fn watermark_may_be_stale(&self) -> bool {
+        self.replica.watermark_may_be_stale()
+    }
+
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<EpochEnd> {
+        self.replica.end_of_epoch(epoch, &Epochs(self.log))
+    }
+
+    pub fn search(&self, query: TimeQuery) -> TimeSearch {
+        self.log.search(query, self.high_watermark())
+    }
+}
+
+impl Partition {
+    pub fn subscribe(
+        self: &Arc<Self>,
+        watcher: &Arc<Watcher>,
+        slot: usize,
+        audience: Audience,
+    ) -> Subscription {
+        self.state.lock().subscribers.push(Subscriber { watcher: watcher.clone(), slot, audience });
+        Subscription { partition: self.clone(), watcher: watcher.clone(), slot }
+    }
+
+    /// Reads below the watermark. A `max_bytes` of 0 finds only whether there is something to read.
+    pub fn read_for_consumer(
+        &self,
+        wanted: &FetchPartition,
+        needs_leader: bool,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> Result<ConsumerRead, Denial> {
+        const OUT_OF_RANGE: Denial = Denial::Refuse(ErrorCode::OFFSET_OUT_OF_RANGE);
+        let mut state = self.state.lock();
+        let (log, replica) =
+            state.admit(|replica| replica.admit_read(wanted.current_leader_epoch, needs_leader))?;
+        let (from, last_epoch) = (wanted.fetch_offset, wanted.last_fetched_epoch);
+        let (high_watermark, log_start) = (replica.high_watermark(), log.start());
+        let mut read = ConsumerRead { high_watermark, log_start, diverging: None, records: None };
+        if from < log_start || last_epoch > replica.assignment().leader_epoch {
+            return Err(OUT_OF_RANGE);
+        }
+        // A follower that lags would see divergence where there is none.
+        if replica.is_leader() {
+            read.diverging = replica.divergence(last_epoch, from, &Epochs(log));
+        }
+        if read.diverging.is_some() {
+            return Ok(read);
+        }
+        if from > log.end() {
+            return Err(OUT_OF_RANGE);
+        }
+        if from < high_watermark {
+            let records = read_log(log, from, high_watermark, max_bytes, at_least_one);
+            read.records =
+                Some(records.map_err(|error| Denial::Refuse(self.storage_error("read", &error)))?);
+        }
+        Ok(read)
+    }
+
+    /// Records the follower's position, and reads from it. `None` while the fetch is held.
+    pub fn read_for_follower(
+        self: &Arc<Self>,
+        from: IsrMember,
+        position: &ReplicaPosition,
+        max_bytes: usize,
+    ) -> Option<FollowerRead> {
+        let state = &mut *self.state.lock();
+        let (log, replica) = match state.admit(|_| Admission::Serve) {
+            Ok(present) => present,
+            Err(Denial::Hold) => return None,
+            Err(Denial::Refuse(code)) => return Some(FollowerRead::refused(code)),
+        };
+        let (log_start, mut effects) = (log.start(), Effects::default());
+        let verdict = replica.follower_fetches(
+            from,
+            position,
+            log_start,
+            &Epochs(log),
+            self.now_ms(),
+            &mut effects,
+        );
+        let mut read = FollowerRead {
+            verdict,
+            high_watermark: replica.high_watermark(),
+            log_start,
+            records: None,
+        };
+        if verdict == Verdict::Serve && position.log_end < log.end() {
+            match read_log(log, position.log_end, log.end(), max_bytes, max_bytes > 0) {
+                Ok(records) => read.records = Some(records),
+                Err(error) => read.verdict = Verdict::Refuse(self.storage_error("read", &error)),
+            }
+        }
+        self.carry_out(state, effects);
+        (verdict != Verdict::Hold).then_some(read)
+    }
+
+    /// Finishes a read that needs the disk. It starts at once.
+    pub fn read_cold(
+        self: &Arc<Self>,
+        read: ColdRead,
+    ) -> impl Future<Output = Result<Slice, ErrorCode>> + use<> {
+        let partition = self.clone();
+        self.commons.host.blocking(move || {
+            let slice = read.run();
+            // What it mapped is to be let go of later.
+            partition.relist(false);
+            slice.map_err(|error| partition.storage_error("read", &error))
+        })
+    }
+
+    /// Waits out a promotion, and then lets `look` see the partition.
+    pub async fn look_up<T>(
+        &self,
+        claimed: LeaderEpoch,
+        needs_leader: bool,
+        look: impl Fn(Lookup<'_>) -> T,
+    ) -> Result<T, ErrorCode> {
+        self.wait(NEVER, |state| {
+            match state.admit(|replica| replica.admit_read(claimed, needs_leader)) {
+                Ok((log, replica)) => Some(Ok(look(Lookup { log, replica }))),
+                Err(Denial::Refuse(code)) => Some(Err(code)),
+                Err(Denial::Hold) => None,
+            }
+        })
+        .await
+    }
+
+    pub async fn run_search(
+        &self,
+        search: TimeSearch,
+    ) -> Result<Option<storage::Found>, ErrorCode> {
+        let found = self.commons.host.blocking(move || search.run()).await;
+        found.map_err(|error| self.storage_error("search", &error))
+    }
+}
+
+impl FollowerRead {
+    pub fn refused(code: ErrorCode) -> Self {
+        let unknown = Offset::NONE;
+        Self {
+            verdict: Verdict::Refuse(code),
+            high_watermark: unknown,
+            log_start: unknown,
+            records: None,
+        }
+    }
+}
+
+fn read_log(
+    log: &mut Log,
+    from: Offset,
+    below: Offset,
+    max_bytes: usize,
+    at_least_one: bool,
+) -> io::Result<Read> {
+    if max_bytes == 0 && !at_least_one {
+        return Ok(Read::Ready(Slice { bytes: Bytes::new(), more: true }));
+    }
+    log.read(from, below, max_bytes, at_least_one)
+}

@@ -1,0 +1,93 @@
+//! A leader's appends, and their acknowledgement.
+
+use std::sync::Arc;
+
+use protocol::records::Batch;
+use protocol::{ErrorCode, LeaderEpoch, Offset, Refusal};
+use storage::Flush;
+
+use super::{Audience, Denial, NEVER, Partition, Whereabouts};
+use crate::watcher::Urgency;
+
+pub enum Append {
+    Done(Appended),
+    Denied(Denial),
+    Refused(Refusal),
+}
+
+pub struct Appended {
+    pub base_offset: Offset,
+    pub end: Offset,
+    pub max_timestamp: i64,
+    pub epoch: LeaderEpoch,
+    pub log_start: Offset,
+    /// To be run before the write is acknowledged.
+    pub flush: Option<Flush>,
+}
+
+impl Partition {
+    /// Gives a validated batch its offsets and stores it, unless it is there already.
+    pub fn append(self: &Arc<Self>, batch: &mut Batch<'_>, needs_min_isr: bool) -> Append {
+        let state = &mut *self.state.lock();
+        let syncs_by_count = state.config.topic.flush_messages.is_some();
+        let (log, replica) = match state.admit(|replica| replica.admit_append(needs_min_isr)) {
+            Ok(admitted) => admitted,
+            Err(denial) => return Append::Denied(denial),
+        };
+        let (epoch, log_start) = (replica.assignment().leader_epoch, log.start());
+        match log.check_sequence(&batch.header) {
+            Ok(None) => {}
+            // Being in the log is not being committed or synced, so it waits like the original.
+            Ok(Some(original)) => {
+                return Append::Done(Appended {
+                    base_offset: original.base_offset,
+                    end: original.last_offset + 1,
+                    max_timestamp: original.max_timestamp,
+                    epoch,
+                    log_start,
+                    flush: syncs_by_count.then(|| log.flush()),
+                });
+            }
+            Err(refusal) => return Append::Refused(refusal),
+        }
+        let base_offset = log.end();
+        (batch.header.base_offset, batch.header.leader_epoch) = (base_offset, epoch);
+        if let Err(error) = log.append(batch) {
+            let code = self.storage_error("append to", &error);
+            return Append::Refused(
+                code.because(format!("The leader cannot write: {}.", error.kind())),
+            );
+        }
+        let end = log.end();
+        state.notify(Audience::Followers, Urgency::Now);
+        self.react(state, |replica, now_ms, out| replica.appended(end, now_ms, out));
+        let (max_timestamp, flush) = (batch.header.max_timestamp, self.after_append(state));
+        Append::Done(Appended { base_offset, end, max_timestamp, epoch, log_start, flush })
+    }
+
+    /// Waits until an append would no longer be held.
+    pub async fn admits_appends(&self) {
+        self.wait(NEVER, |state| {
+            (state.admit(|replica| replica.admit_append(false)).err() != Some(Denial::Hold))
+                .then_some(())
+        })
+        .await;
+    }
+
+    /// The answer to an acks=all write.
+    pub async fn acknowledgement(&self, epoch: LeaderEpoch, end: Offset) -> ErrorCode {
+        self.wait(end, |state| match state.log {
+            Whereabouts::Gone => Some(ErrorCode::NOT_LEADER_OR_FOLLOWER),
+            _ => state.replica.acknowledgement(epoch, end),
+        })
+        .await
+    }
+
+    pub fn begin_draining(&self) {
+        self.state.lock().replica.begin_draining();
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.state.lock().replica.is_drained()
+    }
+}

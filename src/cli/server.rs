@@ -1,0 +1,106 @@
+//! `tidemark server`
+
+use std::io::{self, Read};
+use std::path::PathBuf;
+
+use host::os::SocketOptions;
+use metadata::settings::Notice;
+use rustix::process::{
+    Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit,
+};
+use tidemark::config::Loaded;
+use tidemark::{Node, Stop};
+use tokio::sync::oneshot;
+use tracing::{info, warn};
+
+use super::{load_settings, logging, say, termination};
+
+/// For syncs, cuts and cold reads. More would only queue at the disk.
+const MAX_BLOCKING_THREADS: usize = 32;
+/// The kernel's default for `vm.max_map_count`.
+const USUAL_MAX_MAPPINGS: usize = 65_530;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A Kafka server.properties file. KAFKA_* and KAFKA_CFG_* variables come before it
+    file: Option<PathBuf>,
+    /// A setting that comes before the variables and the file
+    #[arg(long = "override", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
+    /// For `tidemark dev`: say when ready, stop when standard input ends, and die with the parent
+    #[arg(long, hide = true)]
+    supervised: bool,
+}
+
+pub fn run(arguments: Arguments) -> io::Result<()> {
+    if arguments.supervised {
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+    }
+    logging::start()?;
+    let loaded = load_settings(arguments.file, arguments.overrides)?;
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    if let Some(threads) = loaded.config.network_threads {
+        builder.worker_threads(threads);
+    }
+    let runtime = builder
+        .thread_name("worker")
+        .max_blocking_threads(MAX_BLOCKING_THREADS)
+        .enable_all()
+        .build()?;
+    let ended = runtime.block_on(runtime.spawn(serve(loaded, arguments.supervised)));
+    runtime.shutdown_background();
+    ended?
+}
+
+async fn serve(
+    Loaded { config, cluster_id, notices }: Loaded,
+    is_supervised: bool,
+) -> io::Result<()> {
+    let terminated = termination()?;
+    let host = host::os::host(SocketOptions {
+        send_buffer_bytes: config.send_buffer_bytes,
+        receive_buffer_bytes: config.receive_buffer_bytes,
+        backlog: config.listen_backlog,
+    })?;
+    let node = Node::start(host, config, cluster_id, storage_limits()).await?;
+    for notice in notices {
+        match notice {
+            Notice::Info(line) => info!("{line}"),
+            Notice::Warning(line) => warn!("{line}"),
+        }
+    }
+    let stop = async {
+        tokio::select! {
+            biased;
+            () = terminated => Stop::HandingOver,
+            () = end_of_input(), if is_supervised => Stop::InPlace,
+        }
+    };
+    node.run(stop, || {
+        if is_supervised {
+            say("ready")
+        }
+    })
+    .await
+}
+
+async fn end_of_input() {
+    let (ended, end) = oneshot::channel::<()>();
+    std::thread::spawn(move || {
+        let _ = io::stdin().read_to_end(&mut Vec::new());
+        drop(ended);
+    });
+    let _ = end.await;
+}
+
+/// Raises the limit on descriptors as far as it goes, and gives half of each limit to the logs.
+fn storage_limits() -> storage::Limits {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let descriptors = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |most| most as usize);
+    let mappings = std::fs::read_to_string("/proc/sys/vm/max_map_count")
+        .ok()
+        .and_then(|text| text.trim().parse().ok());
+    let mappings = mappings.unwrap_or(USUAL_MAX_MAPPINGS).min(USUAL_MAX_MAPPINGS);
+    storage::Limits { max_open_files: descriptors.min(mappings) / 2, max_mappings: mappings / 2 }
+}

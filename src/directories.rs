@@ -1,0 +1,72 @@
+//! A node's data directories, and whose they are.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use host::Host;
+use metadata::settings::NodeConfig;
+use protocol::BrokerId;
+use storage::{DataDir, DirIdentity};
+
+/// Every directory that the node's roles use, locked until this is dropped. All calls block.
+pub struct Directories {
+    node_id: BrokerId,
+    /// `log.dirs` first, each with its cluster id if it is formatted.
+    all: Vec<(Arc<DataDir>, Option<String>)>,
+    log_dir_count: usize,
+}
+
+impl Directories {
+    pub fn lock(host: &Host, config: &NodeConfig) -> io::Result<Self> {
+        let mut paths: Vec<&PathBuf> =
+            config.log_dirs.iter().filter(|_| config.is_broker).collect();
+        let (log_dir_count, node_id) = (paths.len(), config.node_id);
+        if config.is_controller && !paths.contains(&&config.metadata_log_dir) {
+            paths.push(&config.metadata_log_dir);
+        }
+        let mut all = Vec::new();
+        for path in paths {
+            let dir = DataDir::lock(host, path)?;
+            let identity = dir.identity()?;
+            if let Some(other) = identity.as_ref().map(|it| it.node_id).filter(|&id| id != node_id)
+            {
+                return Err(io::Error::other(format!(
+                    "{} belongs to node {other}, but node.id is {node_id}: correct node.id, or use another directory",
+                    path.display()
+                )));
+            }
+            all.push((Arc::new(dir), identity.map(|it| it.cluster_id)));
+        }
+        Ok(Self { node_id, all, log_dir_count })
+    }
+
+    pub(crate) fn log_dirs(&self) -> Vec<Arc<DataDir>> {
+        self.all[..self.log_dir_count].iter().map(|(dir, _)| dir.clone()).collect()
+    }
+
+    /// The cluster that the formatted directories belong to, if there are any.
+    pub fn cluster_id(&self) -> Option<&str> {
+        self.all.iter().find_map(|(_, cluster_id)| cluster_id.as_deref())
+    }
+
+    /// Formats the directories that are not, and returns their paths. If one belongs to another
+    /// cluster, it changes nothing.
+    pub fn format(&mut self, cluster_id: &str) -> io::Result<Vec<PathBuf>> {
+        for (dir, stored) in &self.all {
+            if let Some(stored) = stored.as_deref().filter(|&stored| stored != cluster_id) {
+                return Err(io::Error::other(format!(
+                    "{} belongs to cluster {stored}, but the cluster id given is {cluster_id}: correct the id, or use an empty directory",
+                    dir.path().display()
+                )));
+            }
+        }
+        let mut formatted = Vec::new();
+        for (dir, stored) in self.all.iter_mut().filter(|(_, stored)| stored.is_none()) {
+            dir.format(&DirIdentity { cluster_id: cluster_id.to_owned(), node_id: self.node_id })?;
+            *stored = Some(cluster_id.to_owned());
+            formatted.push(dir.path().to_owned());
+        }
+        Ok(formatted)
+    }
+}
