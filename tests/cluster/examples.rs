@@ -1,0 +1,45 @@
+//! The files in `examples/`.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::net::SocketAddr;
+
+use crate::checks::numbered;
+use crate::support::{Client, Process, Sandbox, server};
+
+const LOOPBACK: &str = "127.0.0.1:";
+
+/// Moves each address to a free one, and the same to the same, so that the files must still agree.
+fn relocate(text: &str, moved: &mut BTreeMap<u16, SocketAddr>, sandbox: &mut Sandbox) -> String {
+    let mut pieces = text.split(LOOPBACK);
+    let mut relocated = pieces.next().unwrap().to_owned();
+    for piece in pieces {
+        let (port, rest) = piece.split_at(piece.find(|it: char| !it.is_ascii_digit()).unwrap());
+        let address = moved.entry(port.parse().unwrap()).or_insert_with(|| sandbox.address());
+        relocated += &format!("{address}{rest}");
+    }
+    assert_eq!(text.matches("://").count(), text.matches(&format!("://{LOOPBACK}")).count());
+    relocated
+}
+
+#[test]
+fn the_three_node_example_starts_and_bears_a_kill() {
+    let (mut sandbox, mut moved) = (Sandbox::new(), BTreeMap::new());
+    let mut nodes = Vec::new();
+    for name in ["node-1", "node-2", "node-3"] {
+        let example = format!("{}/examples/{name}.properties", env!("CARGO_MANIFEST_DIR"));
+        let text = relocate(&fs::read_to_string(example).unwrap(), &mut moved, &mut sandbox);
+        fs::write(sandbox.path(name), text).unwrap();
+        nodes.push(sandbox.spawn(name, server().arg(name)));
+    }
+    nodes.iter_mut().for_each(Process::await_ready);
+    assert!(sandbox.path("data/node-1").is_dir());
+
+    let client = Client::new([9092, 9093, 9094].map(|port| moved[&port]));
+    let partition = client.create_topic("events", &[], &[]).remove(0);
+    let leader = client.await_isr(&partition, &[1, 2, 3]);
+    client.write(&partition, &numbered(0..5));
+    drop(nodes.remove(leader as usize - 1));
+    client.write(&partition, &numbered(5..10));
+    assert_eq!(client.read(&partition), numbered(0..10));
+}

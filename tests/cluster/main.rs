@@ -1,0 +1,17 @@
+//! Scenarios on real processes. Each waits for states, and asserts nothing about time.
+#![allow(clippy::disallowed_methods, clippy::disallowed_types)]
+
+mod checks;
+mod container;
+mod dev;
+mod disks;
+mod examples;
+mod format;
+mod idempotence;
+mod isr;
+mod promotion;
+mod refusals;
+mod shutdown;
+#[path = "../support/mod.rs"]
+mod support;
+mod topics;
