@@ -1,0 +1,187 @@
+//! What clients saw, what the replicas hold in the end, and whether the two agree.
+//!
+//! It is pure and uses only `std`, so that any driver of a cluster can share it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+/// A writer numbers its records from 0, in the order in which it first sends them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RecordId {
+    pub writer: u32,
+    pub number: u64,
+}
+
+/// A client's word that a record is at an offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sighting {
+    pub offset: i64,
+    pub record: RecordId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub offset: i64,
+    pub leader_epoch: i32,
+    pub record: RecordId,
+}
+
+/// Of one partition, which retention has not touched.
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    /// How many records each writer has sent, with whatever outcome.
+    pub sent: BTreeMap<u32, u64>,
+    pub acknowledged: Vec<Sighting>,
+    /// For each consumer, in the order of reading.
+    pub consumed: Vec<Vec<Sighting>>,
+    /// The ends that leaders showed to one observer, which never went back to an older epoch.
+    pub visible_ends: Vec<i64>,
+    /// The rest is from after the faults have stopped.
+    pub leader: i32,
+    pub isr: Vec<i32>,
+    /// Each replica's log below the watermark. The leader's is the final log.
+    pub replicas: BTreeMap<i32, Vec<Entry>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Witness {
+    Writer,
+    Consumer,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Lost { by: Witness, seen: Sighting },
+    Moved { by: Witness, seen: Sighting, now_at: i64 },
+    Duplicated { record: RecordId, first_at: i64, again_at: i64 },
+    Reordered { record: RecordId, at: i64, after: RecordId },
+    NeverSent { record: RecordId, at: i64 },
+    GapInLog { expected: i64, found: i64 },
+    ConsumerJumped { from: i64, to: i64 },
+    ReplicaDiffers { replica: i32, leaders: Option<Entry>, own: Option<Entry> },
+    EndMovedBack { from: i64, to: i64 },
+    OutOfIsr { replica: i32 },
+}
+
+impl History {
+    pub fn faults(&self) -> Vec<Fault> {
+        let log = self.replicas.get(&self.leader).map_or(&[][..], Vec::as_slice);
+        let mut faults = Vec::new();
+        let offsets = self.check_log(log, &mut faults);
+        self.check_sightings(&offsets, &mut faults);
+        self.check_ends(log, &mut faults);
+        self.check_replicas(log, &mut faults);
+        faults
+    }
+
+    /// Returns where each record first is.
+    fn check_log(&self, log: &[Entry], faults: &mut Vec<Fault>) -> BTreeMap<RecordId, i64> {
+        let (mut offsets, mut latest, mut expected) = (BTreeMap::new(), BTreeMap::new(), 0);
+        for &Entry { offset: at, record, .. } in log {
+            if at != expected {
+                faults.push(Fault::GapInLog { expected, found: at });
+            }
+            expected = at + 1;
+            if self.sent.get(&record.writer).is_none_or(|&count| record.number >= count) {
+                faults.push(Fault::NeverSent { record, at });
+            }
+            if let Some(&first_at) = offsets.get(&record) {
+                faults.push(Fault::Duplicated { record, first_at, again_at: at });
+                continue;
+            }
+            offsets.insert(record, at);
+            if let Some(after) = latest.insert(record.writer, record).filter(|&it| it > record) {
+                faults.push(Fault::Reordered { record, at, after });
+            }
+        }
+        offsets
+    }
+
+    fn check_sightings(&self, offsets: &BTreeMap<RecordId, i64>, faults: &mut Vec<Fault>) {
+        let acknowledged = self.acknowledged.iter().map(|&seen| (Witness::Writer, seen));
+        let consumed = self.consumed.iter().flatten().map(|&seen| (Witness::Consumer, seen));
+        for (by, seen) in acknowledged.chain(consumed) {
+            match offsets.get(&seen.record) {
+                None => faults.push(Fault::Lost { by, seen }),
+                Some(&now_at) if now_at != seen.offset => {
+                    faults.push(Fault::Moved { by, seen, now_at });
+                }
+                Some(_) => {}
+            }
+        }
+        for pair in self.consumed.iter().flat_map(|sightings| sightings.windows(2)) {
+            let (from, to) = (pair[0].offset, pair[1].offset);
+            if to != from + 1 {
+                faults.push(Fault::ConsumerJumped { from, to });
+            }
+        }
+    }
+
+    fn check_ends(&self, log: &[Entry], faults: &mut Vec<Fault>) {
+        let final_end = log.last().map_or(0, |last| last.offset + 1);
+        let later_ends = self.visible_ends.iter().skip(1).chain([&final_end]);
+        for (&from, &to) in self.visible_ends.iter().zip(later_ends) {
+            if to < from {
+                faults.push(Fault::EndMovedBack { from, to });
+            }
+        }
+    }
+
+    fn check_replicas(&self, log: &[Entry], faults: &mut Vec<Fault>) {
+        for (&replica, copy) in &self.replicas {
+            if let Some(at) = (0..log.len().max(copy.len())).find(|&at| log.get(at) != copy.get(at))
+            {
+                let (leaders, own) = (log.get(at).copied(), copy.get(at).copied());
+                faults.push(Fault::ReplicaDiffers { replica, leaders, own });
+            }
+            if !self.isr.contains(&replica) {
+                faults.push(Fault::OutOfIsr { replica });
+            }
+        }
+    }
+}
+
+impl fmt::Display for RecordId {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "record {} of writer {}", self.number, self.writer)
+    }
+}
+
+impl fmt::Display for Witness {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(if *self == Self::Writer { "acknowledged" } else { "consumed" })
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Lost { by, seen: Sighting { offset, record } } => {
+                write!(out, "{record} was {by} at offset {offset}, and is lost")
+            }
+            Self::Moved { by, seen: Sighting { offset, record }, now_at } => {
+                write!(out, "{record} was {by} at offset {offset}, and is now at {now_at}")
+            }
+            Self::Duplicated { record, first_at, again_at } => {
+                write!(out, "{record} is at offset {first_at}, and again at {again_at}")
+            }
+            Self::Reordered { record, at, after } => {
+                write!(out, "{record} is at offset {at}, after {after}")
+            }
+            Self::NeverSent { record, at } => write!(out, "{record} at offset {at} was never sent"),
+            Self::GapInLog { expected, found } => {
+                write!(out, "the log has offset {found} where {expected} belongs")
+            }
+            Self::ConsumerJumped { from, to } => {
+                write!(out, "a consumer was shown offset {to} after {from}")
+            }
+            Self::ReplicaDiffers { replica, leaders, own } => {
+                write!(out, "replica {replica} has {own:?} where the leader has {leaders:?}")
+            }
+            Self::EndMovedBack { from, to } => {
+                write!(out, "the visible end moved back from {from} to {to}")
+            }
+            Self::OutOfIsr { replica } => write!(out, "replica {replica} is not back in the ISR"),
+        }
+    }
+}
