@@ -15,7 +15,7 @@ impl FileSystem for OsFiles {
         let mut options = OpenOptions::new();
         options.read(true).write(true).create(how == Open::OrCreate).create_new(how == Open::New);
         let file = options.open(path)?;
-        Ok(Arc::new(OsFile(file)))
+        Ok(Arc::new(OsFile(Arc::new(file))))
     }
 
     fn create_dir_all(&self, path: &Path) -> io::Result<()> {
@@ -53,7 +53,7 @@ impl FileSystem for OsFiles {
     }
 }
 
-struct OsFile(fs::File);
+struct OsFile(Arc<fs::File>);
 
 impl File for OsFile {
     fn size(&self) -> io::Result<u64> {

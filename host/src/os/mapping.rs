@@ -13,12 +13,15 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use bytes::Bytes;
 use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
 
+use super::zero_copy::Listing;
 use crate::files::{Mapping, Pace};
 
 /// How many pages one `mincore` call asks about.
 const PROBED_PAGES: usize = 1024;
 
 pub struct OsMapping {
+    /// Declared first, so that it is dropped before the addresses are given up.
+    _listing: Option<Listing>,
     map: MmapRaw,
     filled: AtomicUsize,
     /// Runs ahead of `filled` during an append, which keeps a second appender out.
@@ -26,14 +29,15 @@ pub struct OsMapping {
 }
 
 impl OsMapping {
-    pub fn new(file: &fs::File, filled: usize, capacity: usize) -> io::Result<Self> {
+    pub fn new(file: &Arc<fs::File>, filled: usize, capacity: usize) -> io::Result<Self> {
         let size = file.metadata()?.len();
         if size < filled as u64 {
             let why = format!("the file has {size} bytes, and should have {filled}");
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, why));
         }
-        let map = MmapOptions::new().len(capacity.max(filled)).map_raw(file)?;
-        Ok(Self { map, filled: filled.into(), claimed: filled.into() })
+        let map = MmapOptions::new().len(capacity.max(filled)).map_raw(&**file)?;
+        let _listing = Listing::new(map.as_ptr().addr(), map.len(), file);
+        Ok(Self { _listing, map, filled: filled.into(), claimed: filled.into() })
     }
 
     fn shared(&self) -> &[u8] {
@@ -157,8 +161,8 @@ impl AsRef<[u8]> for View {
 mod tests {
     use super::*;
 
-    fn mapped() -> (fs::File, Arc<OsMapping>) {
-        let file = tempfile::tempfile().unwrap();
+    fn mapped() -> (Arc<fs::File>, Arc<OsMapping>) {
+        let file = Arc::new(tempfile::tempfile().unwrap());
         file.set_len(8).unwrap();
         let mapping = Arc::new(OsMapping::new(&file, 0, 8).unwrap());
         mapping.append(0, b"ab", b"cd").unwrap();

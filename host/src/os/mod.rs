@@ -4,6 +4,7 @@
 mod files;
 mod mapping;
 mod net;
+mod zero_copy;
 
 use std::io;
 use std::sync::Arc;

@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 
+use super::zero_copy::ZeroCopyStream;
 use crate::BoxFuture;
 use crate::net::{Listener, Network, Stream};
 
@@ -97,7 +98,7 @@ async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
 fn prepared(stream: TcpStream) -> io::Result<Box<dyn Stream>> {
     stream.set_nodelay(true)?;
     SockRef::from(&stream).set_keepalive(true)?;
-    Ok(Box::new(stream))
+    Ok(Box::new(ZeroCopyStream(stream)))
 }
 
 struct OsListener {

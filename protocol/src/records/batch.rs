@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::io;
 
 use bytes::{Buf, BufMut};
+use crc_fast::{CrcAlgorithm, Digest};
 
 use super::{Codec, Compression, NO_TIMESTAMP, Record};
 use crate::{LeaderEpoch, Offset};
@@ -186,8 +187,10 @@ impl<'a> Batch<'a> {
     }
 
     fn checksum(&self) -> u32 {
-        let header = crc32c::crc32c(&self.header.encode()[FIRST_CHECKED_BYTE..]);
-        crc32c::crc32c_append(header, &self.payload)
+        let mut crc32c = Digest::new(CrcAlgorithm::Crc32Iscsi);
+        crc32c.update(&self.header.encode()[FIRST_CHECKED_BYTE..]);
+        crc32c.update(&self.payload);
+        crc32c.finalize() as u32
     }
 
     pub fn verify(&self) -> Result<(), BatchError> {
