@@ -53,3 +53,13 @@ fn with_truncation_off_a_new_leader_keeps_its_whole_log() {
     assert_eq!(cluster.sandbox.lines_with(CUT), [""; 0]);
     assert_all_go_on_from(cluster, &partition, 6);
 }
+
+#[test]
+fn a_follower_that_has_cut_its_log_learns_the_watermark_of_an_idle_partition() {
+    let (mut cluster, partition) = promote_over_a_slow_follower("");
+    let kept = cluster.client().read(&partition);
+    // No later record brings the watermark along.
+    cluster.start_node(1);
+    assert_all_hold(&cluster, &partition, 0, &kept);
+    assert!(cluster.process(1).has_said("truncating from offset 6"));
+}

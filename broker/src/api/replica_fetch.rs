@@ -8,7 +8,7 @@ use std::time::Duration;
 use host::BoxFuture;
 use parking_lot::Mutex;
 use protocol::node::{IsrMember, ReplicaData, ReplicaFetch, ReplicaFetchReply, ReplicaPosition};
-use protocol::{ErrorCode, Offset, PartitionId};
+use protocol::{ErrorCode, LeaderEpoch, Offset, PartitionId};
 use replication::Verdict;
 use rpc::{Outcome, Responder, Serve};
 use storage::{Read, Slice};
@@ -40,8 +40,8 @@ struct Entry {
     /// `None` once it has been answered.
     position: Option<ReplicaPosition>,
     subscription: Option<Subscription>,
-    /// The watermark and the log's start, as the follower last heard them.
-    told: (Offset, Offset),
+    /// The watermark and the log's start, as the follower last took them, and in which epoch.
+    told: Option<(LeaderEpoch, Offset, Offset)>,
 }
 
 /// The reply to one request, as it grows.
@@ -162,7 +162,13 @@ impl Round {
     ) {
         let FollowerRead { verdict, high_watermark, log_start, records } = read;
         let ends_fetch = verdict != Verdict::Serve || records.is_some();
-        let is_news = std::mem::replace(&mut entry.told, (high_watermark, log_start)) != entry.told;
+        // A follower takes nothing from a refusal, a divergence or a reply for an earlier epoch.
+        let told = (verdict == Verdict::Serve).then_some((
+            position.leader_epoch,
+            high_watermark,
+            log_start,
+        ));
+        let is_news = std::mem::replace(&mut entry.told, told) != told;
         if !ends_fetch && !is_news {
             return;
         }
