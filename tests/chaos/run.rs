@@ -1,5 +1,6 @@
 //! One run: start a cluster, kill nodes under load, heal it, and collect the evidence.
 
+use std::iter::once;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, ScopedJoinHandle};
 
@@ -58,8 +59,9 @@ pub fn run(seed: u64, kills: usize) -> Run {
     run.under_load(&workload, &plan(&mut random.fork(), kills), &mut random);
     run.troubles.append(&mut workload.troubles.lock());
     run.histories.retain_mut(|(partition, history)| {
+        run.troubles.extend(read_replicas(&workload, partition, history).err());
         // Without a final log, every record would look lost.
-        read_replicas(&workload, partition, history).map_err(|why| run.troubles.push(why)).is_ok()
+        history.replicas.contains_key(&history.leader)
     });
     run.troubles.extend(run.cluster.reap());
     run.troubles.extend(ALARMS.iter().flat_map(|alarm| run.cluster.sandbox.lines_with(alarm)));
@@ -141,10 +143,10 @@ fn read_replicas(
         leader_epoch,
         record: decode(&value),
     };
-    for replica in state.replicas {
+    (history.leader, history.isr) = (leader, state.isr);
+    for replica in once(leader).chain(state.replicas.into_iter().filter(|&id| id != leader)) {
         let log = Consumer::new(partition, 0).read_to(workload.addresses[&replica], end)?;
         history.replicas.insert(replica, log.into_iter().map(entry).collect());
     }
-    (history.leader, history.isr) = (leader, state.isr);
     Ok(())
 }
