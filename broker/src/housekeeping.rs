@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join3;
+use futures_util::future::join4;
 use futures_util::{StreamExt, stream};
 use storage::Checkpoint;
 use tokio::time::{Instant, sleep};
@@ -13,11 +13,25 @@ use crate::Broker;
 use crate::partition::Partition;
 
 const CHORE_INTERVAL: Duration = Duration::from_millis(500);
+const EVICTION_INTERVAL: Duration = Duration::from_secs(30);
 const MAX_PARALLEL_CHORES: usize = 4;
 
 impl Broker {
     pub(crate) async fn keep_house(self: &Arc<Self>) {
-        join3(self.drop_laggards(), self.do_chores(), self.write_checkpoints()).await;
+        join4(
+            self.drop_laggards(),
+            self.do_chores(),
+            self.write_checkpoints(),
+            self.evict_sessions(),
+        )
+        .await;
+    }
+
+    async fn evict_sessions(&self) {
+        loop {
+            sleep(EVICTION_INTERVAL).await;
+            self.fetch_sessions.evict_unused(self.host.clock.monotonic_ms());
+        }
     }
 
     async fn drop_laggards(&self) {

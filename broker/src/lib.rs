@@ -33,6 +33,9 @@ use api::FetchSessions;
 use partition::Commons;
 use view::View;
 
+/// Each may hold a whole decompressed batch.
+const MAX_SLOW_CHECKS: usize = 2;
+
 pub struct Broker {
     host: Host,
     identity: Arc<Identity>,
@@ -47,6 +50,8 @@ pub struct Broker {
     forwarder: Forwarder,
     producer_ids: ProducerIds,
     fetch_sessions: FetchSessions,
+    /// Turns at checking the batches that are too large to check on a worker.
+    slow_checks: Arc<tokio::sync::Semaphore>,
     /// Set when this process is first unfenced. Only then does it answer clients.
     is_ready: Watch<bool>,
     is_draining: AtomicBool,
@@ -64,19 +69,15 @@ impl Broker {
         limits: storage::Limits,
     ) -> Arc<Self> {
         let link = Link::start(host.clone(), identity.clone(), &config.voters);
-        let commons = Commons {
-            host: host.clone(),
-            isr_reporter: Default::default(),
-            untidy: Default::default(),
-        };
         Arc::new(Self {
             storage: Storage::new(host.clone(), limits),
-            commons: Arc::new(commons),
+            commons: Arc::new(Commons::new(host.clone())),
             view: ArcSwap::default(),
             status: Arc::default(),
             forwarder: Forwarder::new(link.clone()),
             producer_ids: ProducerIds::new(link.clone()),
             fetch_sessions: FetchSessions::new(config.fetch_session_slots),
+            slow_checks: Arc::new(tokio::sync::Semaphore::new(MAX_SLOW_CHECKS)),
             is_ready: Watch::default(),
             is_draining: AtomicBool::new(false),
             checkpointing: Arc::default(),

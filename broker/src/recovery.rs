@@ -103,8 +103,15 @@ impl Broker {
 
     fn survey(&self, dir: usize) -> io::Result<Survey> {
         let dir = &self.dirs[dir];
-        let lineage =
-            LINEAGE.read(&*self.host.files, &dir.path().join(LINEAGE_FILE))?.and_then(|contents| {
+        let lineage = LINEAGE
+            .read(&*self.host.files, &dir.path().join(LINEAGE_FILE))
+            .map_err(|error| match error.kind() {
+                io::ErrorKind::InvalidData => {
+                    io::Error::other(format!("{error}; remove that file, and it is written again"))
+                }
+                _ => error,
+            })?
+            .and_then(|contents| {
                 let (origin, dirs) = contents.payload.split_first_chunk()?;
                 Some((Uuid(u128::from_be_bytes(*origin)), u32::from_be_bytes(*dirs.first_chunk()?)))
             });

@@ -20,10 +20,10 @@ impl Broker {
     ) -> Result<R::Reply, Refusal> {
         let deadline =
             Instant::now() + if patience.is_zero() { DEFAULT_PATIENCE } else { patience };
-        let (reply, offset) = timeout_at(deadline, self.forwarder.forward(request, version))
-            .await
-            .map_err(|_| ErrorCode::REQUEST_TIMED_OUT.because("No controller answered in time."))?
-            .map_err(|code| code.because("The controller cannot serve this request."))?;
+        let (reply, offset) =
+            timeout_at(deadline, self.forwarder.forward(request, version)).await.map_err(
+                |_| ErrorCode::REQUEST_TIMED_OUT.because("No controller answered in time."),
+            )??;
         let _ =
             timeout_at(deadline, self.status.wait_until(|status| status.metadata_offset >= offset))
                 .await;

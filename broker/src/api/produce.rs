@@ -6,7 +6,7 @@ use bytes::Bytes;
 use host::BoxFuture;
 use metadata::is_internal_topic;
 use protocol::messages::{ProduceReply, ProduceRequest, ProducedPartition, ProducedTopic};
-use protocol::records::{Rejection, validate};
+use protocol::records::{Batch, BatchHeader, Rejection, validate, validate_within};
 use protocol::{ErrorCode, LeaderEpoch, Offset, PartitionId};
 use rpc::{Answer, Outcome, Responder, Serve};
 use tokio::time::{Instant, timeout_at};
@@ -19,6 +19,9 @@ use crate::view::Hosted;
 const ACKS_ALL: i16 = -1;
 const FIRST_VERSION_WITH_STORAGE_ERROR: i16 = 4;
 const FIRST_VERSION_WITH_IDS: i16 = 13;
+/// What one request may decompress on a worker. The rest of it is checked elsewhere.
+const INLINE_PLAIN_BYTES: usize = 16 << 20;
+const MAX_RECORD_ERRORS_PER_REQUEST: usize = 1000;
 
 /// A partition's place in the reply.
 #[derive(Clone, Copy)]
@@ -41,7 +44,9 @@ struct Production {
     version: i16,
     acks: i16,
     reply: ProduceReply,
-    /// Batches for partitions that are settling or draining.
+    plain_bytes_left: usize,
+    record_errors_left: usize,
+    /// Batches for partitions that are settling or draining, and those too costly to check here.
     held: Vec<(Place, Hosted, Bytes)>,
     waits: Vec<Wait>,
 }
@@ -55,6 +60,8 @@ impl Serve<ProduceRequest> for BrokerSession {
             version: responder.version(),
             acks: request.acks,
             reply: ProduceReply::default(),
+            plain_bytes_left: INLINE_PLAIN_BYTES,
+            record_errors_left: MAX_RECORD_ERRORS_PER_REQUEST,
             held: Vec::new(),
             waits: Vec::new(),
         };
@@ -103,9 +110,36 @@ impl Production {
     }
 
     fn append(&mut self, place: Place, hosted: &Hosted, records: Bytes) {
+        let (rules, now_ms) = (&hosted.config.topic.rules, self.broker.host.clock.wall_ms());
+        match validate_within(&records, rules, self.version, now_ms, &mut self.plain_bytes_left) {
+            Some(checked) => self.store(place, hosted, &records, checked),
+            None => self.held.push((place, hosted.clone(), records)),
+        }
+    }
+
+    async fn check_slowly(
+        broker: &Broker,
+        hosted: &Hosted,
+        records: Bytes,
+        version: i16,
+    ) -> Result<Batch<'static>, Rejection> {
+        let turn = broker.slow_checks.clone().acquire_owned().await;
+        let (rules, now_ms) = (hosted.config.topic.rules, broker.host.clock.wall_ms());
+        let check = move || {
+            let _held_until_checked = turn;
+            validate(&records, &rules, version, now_ms).map(Batch::into_owned)
+        };
+        broker.host.blocking(check).await
+    }
+
+    fn store(
+        &mut self,
+        place: Place,
+        hosted: &Hosted,
+        records: &Bytes,
+        batch: Result<Batch<'_>, Rejection>,
+    ) {
         let (partition, config) = (&hosted.partition, &hosted.config.topic);
-        let batch =
-            validate(&records, &config.rules, self.version, self.broker.host.clock.wall_ms());
         let mut batch = match batch
             .and_then(|batch| check_against_topic(&batch.header, hosted).map(|()| batch))
         {
@@ -136,9 +170,17 @@ impl Production {
     async fn finish(&mut self, deadline: Instant) {
         while !self.held.is_empty() {
             for (place, hosted, records) in std::mem::take(&mut self.held) {
-                match timeout_at(deadline, hosted.partition.admits_appends()).await {
-                    Ok(()) => self.append(place, &hosted, records),
-                    Err(_) => self.fail(place, ErrorCode::NOT_LEADER_OR_FOLLOWER),
+                if timeout_at(deadline, hosted.partition.admits_appends()).await.is_err() {
+                    self.fail(place, ErrorCode::NOT_LEADER_OR_FOLLOWER);
+                } else if self.plain_bytes_left > 0 {
+                    self.append(place, &hosted, records);
+                } else if Instant::now() > deadline {
+                    self.fail(place, ErrorCode::REQUEST_TIMED_OUT);
+                } else {
+                    let checked =
+                        Self::check_slowly(&self.broker, &hosted, records.clone(), self.version)
+                            .await;
+                    self.store(place, &hosted, &records, checked);
                 }
             }
         }
@@ -165,7 +207,10 @@ impl Production {
         self.entry(place).error = code;
     }
 
-    fn reject(&mut self, place: Place, Rejection { refusal, records }: Rejection) {
+    fn reject(&mut self, place: Place, Rejection { refusal, mut records }: Rejection) {
+        records.truncate(self.record_errors_left);
+        records.shrink_to_fit();
+        self.record_errors_left -= records.len();
         let entry = self.entry(place);
         (entry.error, entry.error_message, entry.record_errors) =
             (refusal.code, Some(refusal.message), records);
@@ -194,10 +239,7 @@ impl Production {
     }
 }
 
-fn check_against_topic(
-    header: &protocol::records::BatchHeader,
-    hosted: &Hosted,
-) -> Result<(), Rejection> {
+fn check_against_topic(header: &BatchHeader, hosted: &Hosted) -> Result<(), Rejection> {
     let (topic, segment_bytes) = (&hosted.partition.name.topic, hosted.config.topic.segment_bytes);
     let refusal = if is_internal_topic(topic) {
         ErrorCode::INVALID_TOPIC_EXCEPTION.because(format!("Clients may not write to {topic}."))

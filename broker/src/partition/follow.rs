@@ -77,7 +77,15 @@ impl Partition {
         if let Some(first) = batches.first().filter(|first| first.header.base_offset < log.end())
             && log.start() == log.end()
         {
-            return self.start_over(state, first.header.base_offset);
+            let (base, start) = (first.header.base_offset, log.start());
+            let first = first.clone().into_owned();
+            self.rework_log(state, move |log| {
+                log.reset(base)?;
+                log.append(&first)?;
+                log.advance_start(start);
+                Ok(())
+            });
+            return Followed::Shortly;
         }
         let stored = batches.iter().try_for_each(|batch| log.append(batch));
         let end = log.end();

@@ -11,6 +11,7 @@ mod write;
 use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
@@ -39,6 +40,20 @@ pub struct Commons {
     pub isr_reporter: IsrReporter,
     /// The partitions that may have background work to do.
     pub untidy: Mutex<Vec<Arc<Partition>>>,
+    cuts_on_promotion: AtomicU64,
+    settle_timeouts: AtomicU64,
+}
+
+impl Commons {
+    pub fn new(host: Host) -> Self {
+        Self {
+            host,
+            isr_reporter: IsrReporter::default(),
+            untidy: Mutex::default(),
+            cuts_on_promotion: AtomicU64::new(0),
+            settle_timeouts: AtomicU64::new(0),
+        }
+    }
 }
 
 pub struct Partition {
@@ -261,17 +276,22 @@ impl Partition {
         let (epoch, end) = (state.replica.assignment().leader_epoch, state.replica.log_end());
         let kept =
             format_args!("{self}: leading in epoch {epoch} with the whole log, to offset {end}");
+        let count = |counter: &AtomicU64| counter.fetch_add(1, Ordering::Relaxed) + 1;
         match settlement {
             Settlement::Replicated => {}
             Settlement::Cut { from, to } => {
+                let cuts = count(&self.commons.cuts_on_promotion);
                 info!(
-                    "{self}: truncating from offset {from} to {to} on becoming leader in epoch {epoch}: the rest had not reached the whole ISR"
+                    "{self}: truncating from offset {from} to {to} on becoming leader in epoch {epoch}: the rest had not reached the whole ISR (cut {cuts} since start)"
                 );
                 self.rework_log(state, move |log| log.truncate(to));
             }
             Settlement::KeptBelowMinIsr => info!("{kept}: the ISR is below min.insync.replicas"),
             Settlement::KeptAfterTimeout => {
-                info!("{kept}: the ISR did not report within {SETTLE_TIMEOUT_MS} ms");
+                let timeouts = count(&self.commons.settle_timeouts);
+                info!(
+                    "{kept}: the ISR did not report within {SETTLE_TIMEOUT_MS} ms (time-out {timeouts} since start)"
+                );
             }
             Settlement::KeptAboveShortReport { member, report } => {
                 error!(

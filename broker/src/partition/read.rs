@@ -101,6 +101,10 @@ impl Partition {
         Subscription { partition: self.clone(), watcher: watcher.clone(), slot }
     }
 
+    pub fn high_watermark(&self) -> Offset {
+        self.state.lock().replica.high_watermark()
+    }
+
     /// Reads below the watermark. A `max_bytes` of 0 finds only whether there is something to read.
     pub fn read_for_consumer(
         &self,

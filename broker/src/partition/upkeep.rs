@@ -8,8 +8,9 @@ use super::{NEVER, Partition, State, Whereabouts};
 
 impl State {
     fn flush(&mut self) -> Option<Flush> {
+        let flush = self.log()?.flush();
         (self.flushed_to, self.unflushed_since_ms) = (self.replica.log_end(), None);
-        Some(self.log()?.flush())
+        Some(flush)
     }
 }
 

@@ -6,6 +6,7 @@ use std::io;
 use bytes::{Buf, BufMut};
 use crc_fast::{CrcAlgorithm, Digest};
 
+use super::compression::MAX_DECOMPRESSED_BYTES;
 use super::{Codec, Compression, NO_TIMESTAMP, Record};
 use crate::{LeaderEpoch, Offset};
 
@@ -206,7 +207,11 @@ impl<'a> Batch<'a> {
     /// The records' bytes, for [`super::Records`].
     pub fn decompress(&self) -> io::Result<Cow<'_, [u8]>> {
         let codec = self.header.codec().ok_or_else(|| io::Error::other("unknown codec"))?;
-        codec.decompress(&self.payload)
+        codec.decompress(&self.payload, MAX_DECOMPRESSED_BYTES)
+    }
+
+    pub fn into_owned(self) -> Batch<'static> {
+        Batch { header: self.header, payload: self.payload.into_owned().into() }
     }
 
     pub fn to_vec(&self) -> Vec<u8> {

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 
 use bytes::Buf;
 
-/// What one batch may decompress to. Beyond it the error is `FileTooLarge`.
+/// What one batch may decompress to.
 pub(super) const MAX_DECOMPRESSED_BYTES: usize = 128 << 20;
 
 /// Java's snappy stream: this magic, two version numbers, then blocks behind their sizes.
@@ -32,13 +32,19 @@ impl Codec {
         Self::ALL.into_iter().find(|&codec| codec as i16 == id)
     }
 
-    pub(super) fn decompress(self, payload: &[u8]) -> io::Result<Cow<'_, [u8]>> {
+    /// Beyond `max_bytes`, the error is `FileTooLarge`.
+    pub(super) fn decompress(self, payload: &[u8], max_bytes: usize) -> io::Result<Cow<'_, [u8]>> {
         Ok(Cow::Owned(match self {
             Self::None => return Ok(Cow::Borrowed(payload)),
-            Self::Gzip => read_capped(flate2::bufread::MultiGzDecoder::new(payload))?,
-            Self::Snappy => decompress_snappy(payload)?,
-            Self::Lz4 => read_capped(lz4_flex::frame::FrameDecoder::new(payload))?,
-            Self::Zstd => read_capped(zstd::Decoder::with_buffer(payload)?)?,
+            Self::Gzip => read_capped(flate2::bufread::MultiGzDecoder::new(payload), max_bytes)?,
+            Self::Snappy => decompress_snappy(payload, max_bytes)?,
+            Self::Lz4 if !is_plain_lz4_frame(payload) => {
+                return Err(io::Error::other(
+                    "it is not one whole lz4 frame of independent blocks",
+                ));
+            }
+            Self::Lz4 => read_capped(lz4_flex::frame::FrameDecoder::new(payload), max_bytes)?,
+            Self::Zstd => read_capped(zstd::Decoder::with_buffer(payload)?, max_bytes)?,
         }))
     }
 }
@@ -93,19 +99,42 @@ impl Compression {
     }
 }
 
-fn read_capped(decoder: impl Read) -> io::Result<Vec<u8>> {
+/// Our decoder takes more than Java's does, and a stored batch that Java cannot read would stop its
+/// consumers for good.
+fn is_plain_lz4_frame(payload: &[u8]) -> bool {
+    const INDEPENDENT_BLOCKS: u8 = 0x20;
+    const BLOCK_CHECKSUMS: u8 = 0x10;
+    const CONTENT_SIZE: u8 = 0x08;
+    const CONTENT_CHECKSUM: u8 = 0x04;
+    let [0x04, 0x22, 0x4d, 0x18, flags, _block_size, rest @ ..] = payload else { return false };
+    let bytes_if = |flag: u8, bytes: usize| if flags & flag != 0 { bytes } else { 0 };
+    let (mut rest, mut skipped) = (rest, bytes_if(CONTENT_SIZE, 8) + 1);
+    while rest.split_off(..skipped).is_some() {
+        match rest.try_get_u32_le() {
+            Ok(0) => {
+                return flags & INDEPENDENT_BLOCKS != 0
+                    && rest.len() == bytes_if(CONTENT_CHECKSUM, 4);
+            }
+            Ok(size) => skipped = (size & 0x7fff_ffff) as usize + bytes_if(BLOCK_CHECKSUMS, 4),
+            Err(_) => break,
+        }
+    }
+    false
+}
+
+fn read_capped(decoder: impl Read, max_bytes: usize) -> io::Result<Vec<u8>> {
     let mut plain = Vec::new();
-    decoder.take(MAX_DECOMPRESSED_BYTES as u64 + 1).read_to_end(&mut plain)?;
-    if plain.len() > MAX_DECOMPRESSED_BYTES {
+    decoder.take(max_bytes as u64 + 1).read_to_end(&mut plain)?;
+    if plain.len() > max_bytes {
         return Err(io::ErrorKind::FileTooLarge.into());
     }
     Ok(plain)
 }
 
-fn decompress_snappy(payload: &[u8]) -> io::Result<Vec<u8>> {
+fn decompress_snappy(payload: &[u8], max_bytes: usize) -> io::Result<Vec<u8>> {
     let mut plain = Vec::new();
     if !payload.starts_with(&XERIAL_HEADER[..XERIAL_MAGIC_BYTES]) {
-        append_snappy_block(payload, &mut plain)?;
+        append_snappy_block(payload, &mut plain, max_bytes)?;
         return Ok(plain);
     }
     let mut rest = payload.get(XERIAL_HEADER.len()..).ok_or(io::ErrorKind::UnexpectedEof)?;
@@ -114,17 +143,18 @@ fn decompress_snappy(payload: &[u8]) -> io::Result<Vec<u8>> {
         append_snappy_block(
             rest.split_off(..size).ok_or(io::ErrorKind::UnexpectedEof)?,
             &mut plain,
+            max_bytes,
         )?;
     }
     Ok(plain)
 }
 
-fn append_snappy_block(block: &[u8], plain: &mut Vec<u8>) -> io::Result<()> {
+fn append_snappy_block(block: &[u8], plain: &mut Vec<u8>, max_bytes: usize) -> io::Result<()> {
     let (start, claimed) = (plain.len(), snap::raw::decompress_len(block)?);
     if claimed > block.len().saturating_mul(MAX_SNAPPY_RATIO) {
         return Err(io::Error::other("a snappy block claims more than it can hold"));
     }
-    if claimed > MAX_DECOMPRESSED_BYTES - start {
+    if claimed > max_bytes - start {
         return Err(io::ErrorKind::FileTooLarge.into());
     }
     plain.resize(start + claimed, 0);

@@ -24,8 +24,8 @@ impl<'a> Record<'a> {
     fn parse(from: &mut &'a [u8]) -> Option<Self> {
         let (_attributes, mut body) = sized(from)??.split_first()?;
         let record = Self {
-            timestamp_delta: varint(&mut body)?,
-            offset_delta: i32::try_from(varint(&mut body)?).ok()?,
+            timestamp_delta: varlong(&mut body)?,
+            offset_delta: varint(&mut body)?,
             key: sized(&mut body)?,
             value: sized(&mut body)?,
             headers: body,
@@ -84,8 +84,15 @@ fn sized<'a>(from: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     }
 }
 
+/// At most five bytes, which is all that Java's consumers read.
 #[inline]
-fn varint(from: &mut &[u8]) -> Option<i64> {
+fn varint(from: &mut &[u8]) -> Option<i32> {
+    let before = from.len();
+    i32::try_from(varlong(from)?).ok().filter(|_| before - from.len() <= 5)
+}
+
+#[inline]
+fn varlong(from: &mut &[u8]) -> Option<i64> {
     let mut zigzag = 0u64;
     for shift in (0..64).step_by(7) {
         let byte = *from.split_off_first()?;

@@ -49,10 +49,51 @@ pub fn validate<'a>(
     produce_version: i16,
     now_ms: i64,
 ) -> Result<Batch<'a>, Rejection> {
+    check(bytes, rules, produce_version, now_ms, &mut { MAX_DECOMPRESSED_BYTES })?.ok_or_else(
+        || {
+            let why =
+                format!("The batch decompresses to more than {MAX_DECOMPRESSED_BYTES} bytes.");
+            ErrorCode::MESSAGE_TOO_LARGE.because(why).into()
+        },
+    )
+}
+
+/// Like [`validate`], but takes what it decompresses out of `budget_bytes`, and gives `None` if that
+/// does not suffice. Anything but success uses up the budget, since its cost is unknown.
+pub fn validate_within<'a>(
+    bytes: &'a [u8],
+    rules: &Rules,
+    produce_version: i16,
+    now_ms: i64,
+    budget_bytes: &mut usize,
+) -> Option<Result<Batch<'a>, Rejection>> {
+    if *budget_bytes == 0 {
+        return None;
+    }
+    let checked = check(bytes, rules, produce_version, now_ms, budget_bytes).transpose();
+    if !matches!(checked, Some(Ok(_))) {
+        *budget_bytes = 0;
+    }
+    checked
+}
+
+fn check<'a>(
+    bytes: &'a [u8],
+    rules: &Rules,
+    produce_version: i16,
+    now_ms: i64,
+    budget_bytes: &mut usize,
+) -> Result<Option<Batch<'a>>, Rejection> {
     let mut batch = only_batch(bytes)?;
     let sent = batch.header;
     let codec = check_header(&batch, rules, produce_version)?;
-    let plain = batch.decompress().map_err(undecodable)?;
+    let plain = match codec.decompress(&batch.payload, *budget_bytes) {
+        Err(error) if error.kind() == io::ErrorKind::FileTooLarge => return Ok(None),
+        plain => plain.map_err(undecodable)?,
+    };
+    if codec != Codec::None {
+        *budget_bytes -= plain.len();
+    }
     let survey = survey(&sent, &plain, rules, now_ms)?;
 
     let target = rules.compression.unwrap_or(codec.into());
@@ -72,7 +113,7 @@ pub fn validate<'a>(
         batch.seal();
         check_size(&batch.header, rules)?;
     }
-    Ok(batch)
+    Ok(Some(batch))
 }
 
 fn invalid(message: impl Into<String>) -> Refusal {
@@ -98,10 +139,6 @@ fn corrupt(error: BatchError) -> Refusal {
 
 /// Not `CORRUPT_MESSAGE`: the checksum was right, so a retry would send the same bytes.
 fn undecodable(error: io::Error) -> Refusal {
-    if error.kind() == io::ErrorKind::FileTooLarge {
-        let why = format!("The batch decompresses to more than {MAX_DECOMPRESSED_BYTES} bytes.");
-        return ErrorCode::MESSAGE_TOO_LARGE.because(why);
-    }
     ErrorCode::UNKNOWN_SERVER_ERROR.because(format!("The batch cannot be decompressed: {error}."))
 }
 

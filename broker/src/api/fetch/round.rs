@@ -168,7 +168,13 @@ impl Round {
                     None => {}
                 }
             }
-            Err(Denial::Hold) => (harvest.has_held, found.is_held) = (true, true),
+            Err(Denial::Hold) => {
+                (harvest.has_held, found.is_held) = (true, true);
+                // If a full reply cannot wait for it, it has no records yet.
+                let known = entry.subscription.as_ref().map(|it| it.partition.high_watermark());
+                found.data.high_watermark = known.unwrap_or_default();
+                found.data.last_stable_offset = found.data.high_watermark;
+            }
             Err(Denial::Refuse(code)) => (found.data.error, harvest.is_final) = (code, true),
         }
         harvest.found.push(found);
@@ -218,15 +224,11 @@ impl Round {
 
     async fn reply(self, mut harvest: Harvest) -> FetchReply {
         for found in &mut harvest.found {
-            match found.cold.take() {
-                Some(read) => match read.await {
+            if let Some(read) = found.cold.take() {
+                match read.await {
                     Ok(slice) => found.data.records = slice.bytes,
                     Err(code) => found.data.error = code,
-                },
-                None if found.is_held && self.opened.is_full => {
-                    found.data.error = ErrorCode::NOT_LEADER_OR_FOLLOWER
                 }
-                None => {}
             }
         }
         self.remember(&harvest.found);

@@ -6,14 +6,15 @@ use std::sync::Arc;
 use host::Host;
 use parking_lot::Mutex;
 use protocol::messages::{FetchPartition, FetchRequest};
-use protocol::{ErrorCode, Offset, TopicId};
+use protocol::{ErrorCode, Offset, TopicId, check_topic_name};
 
 use crate::partition::Subscription;
 use crate::watcher::{Slots, Urgency};
 
 const OPENING_EPOCH: i32 = 0;
 const CLOSING_EPOCH: i32 = -1;
-/// A full cache gives up a session that has been unused for this long.
+/// A session that has been unused for this long is given up. Until then, each write to its
+/// partitions pays for it.
 const EVICTION_AGE_MS: u64 = 120_000;
 /// A session outlives its connection, so it must not grow without end.
 const MAX_PARTITIONS_PER_SESSION: usize = 100_000;
@@ -35,6 +36,8 @@ pub struct Session {
     /// That of the next request. A request that finds it changed has been given up by its client.
     pub epoch: i32,
     uses_ids: bool,
+    /// Such a name can be far longer than a legal one.
+    has_illegal_name: bool,
     used_at_ms: u64,
 }
 
@@ -73,10 +76,9 @@ impl FetchSessions {
         }
         let mut session = Session { uses_ids, ..Session::default() };
         session.update(request, now_ms);
-        let is_worth_keeping =
-            request.session_epoch == OPENING_EPOCH && session.is_of_useful_size();
+        let is_worth_keeping = request.session_epoch == OPENING_EPOCH && session.is_worth_keeping();
         let (epoch, session) = (session.epoch, Arc::new(Mutex::new(session)));
-        let id = if is_worth_keeping { self.keep(&session, host, now_ms) } else { 0 };
+        let id = if is_worth_keeping { self.keep(&session, host) } else { 0 };
         Ok(Opened { id, epoch, is_full: true, session })
     }
 
@@ -97,12 +99,22 @@ impl FetchSessions {
             return Err(ErrorCode::FETCH_SESSION_TOPIC_ID_ERROR);
         }
         session.update(request, now_ms);
-        let (epoch, is_worth_keeping) = (session.epoch, session.is_of_useful_size());
+        let (epoch, is_worth_keeping) = (session.epoch, session.is_worth_keeping());
         drop(session);
         if !is_worth_keeping {
             self.close(std::mem::take(&mut id));
         }
         Ok(Opened { id, epoch, is_full: false, session: shared })
+    }
+
+    pub fn evict_unused(&self, now_ms: u64) {
+        let is_unused =
+            |session: &Session| now_ms.saturating_sub(session.used_at_ms) >= EVICTION_AGE_MS;
+        let mut kept = self.kept.lock();
+        let evicted: Vec<_> = kept
+            .extract_if(.., |_, session| session.try_lock().is_some_and(|it| is_unused(&it)))
+            .collect();
+        drop((kept, evicted));
     }
 
     fn close(&self, id: i32) {
@@ -111,13 +123,8 @@ impl FetchSessions {
     }
 
     /// The new session's id, or 0 if there is no room.
-    fn keep(&self, session: &Arc<Mutex<Session>>, host: &Host, now_ms: u64) -> i32 {
+    fn keep(&self, session: &Arc<Mutex<Session>>, host: &Host) -> i32 {
         let mut kept = self.kept.lock();
-        if kept.len() >= self.capacity {
-            let is_stale =
-                |session: &Session| now_ms.saturating_sub(session.used_at_ms) >= EVICTION_AGE_MS;
-            kept.retain(|_, session| !session.try_lock().is_some_and(|session| is_stale(&session)));
-        }
         if kept.len() >= self.capacity {
             return 0;
         }
@@ -132,13 +139,14 @@ impl FetchSessions {
 }
 
 impl Session {
-    fn is_of_useful_size(&self) -> bool {
-        (1..=MAX_PARTITIONS_PER_SESSION).contains(&self.slots.len())
+    fn is_worth_keeping(&self) -> bool {
+        (1..=MAX_PARTITIONS_PER_SESSION).contains(&self.slots.len()) && !self.has_illegal_name
     }
 
     fn update(&mut self, request: &FetchRequest, now_ms: u64) {
         (self.epoch, self.used_at_ms) = (self.epoch.checked_add(1).unwrap_or(1), now_ms);
         for topic in &request.topics {
+            self.has_illegal_name |= !self.uses_ids && check_topic_name(&topic.name).is_err();
             let key: TopicKey = (topic.id, topic.name.as_str().into());
             for wanted in &topic.partitions {
                 let new = || Entry {

@@ -1,0 +1,215 @@
+//! Our messages beside those of the kafka-protocol crate, an independent implementation.
+
+use bytes::{Bytes, BytesMut};
+use kafka_protocol::messages as theirs;
+use kafka_protocol::protocol::{Decodable, Encodable, Message};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use tidemark_protocol::messages::*;
+use tidemark_protocol::wire::{DecodeError, Wire};
+use tidemark_protocol::{Api, BrokerId, LeaderEpoch, Offset, Request};
+
+fn one<T: Default>() -> Vec<T> {
+    vec![T::default()]
+}
+
+/// In each version that both know, they must read all that we write, and write it back the same.
+fn agree<Theirs: Decodable + Encodable + Message>(api: Api, ours: &impl Wire) {
+    let versions = api.oldest.max(Theirs::VERSIONS.min)..=api.newest.min(Theirs::VERSIONS.max);
+    assert!(!versions.is_empty());
+    for version in versions {
+        let (written, mut again) = (api.encode(version, ours), BytesMut::new());
+        let what = format!("{} v{version}", std::any::type_name::<Theirs>());
+        let read = Theirs::decode(&mut written.clone(), version)
+            .unwrap_or_else(|error| panic!("{what}: {error}"));
+        read.encode(&mut again, version).unwrap_or_else(|error| panic!("{what}: {error}"));
+        assert_eq!(written, again, "{what}");
+    }
+}
+
+fn check<TheirRequest, TheirReply, R: Request>(request: R, reply: R::Reply)
+where
+    TheirRequest: Decodable + Encodable + Message,
+    TheirReply: Decodable + Encodable + Message,
+{
+    agree::<TheirRequest>(R::API, &request);
+    agree::<TheirReply>(R::API, &reply);
+    for version in R::API.oldest..=R::API.newest {
+        let written = R::API.encode(version, &request);
+        let read: R = R::API.reader(version, written.clone()).read().unwrap();
+        assert_eq!(R::API.encode(version, &read), written);
+        for length in 0..written.len() {
+            assert!(R::API.reader(version, written.slice(..length)).read::<R>().is_err());
+        }
+    }
+}
+
+#[test]
+fn produce_and_fetch() {
+    let current_leader = LeaderHint { leader: BrokerId(1), leader_epoch: LeaderEpoch(2) };
+    let records = Bytes::from(vec![7; 3000]);
+    let partitions = vec![ProducePartition { index: 1, records: Some(records.clone()) }];
+    let produced = ProducedPartition {
+        record_errors: one(),
+        current_leader: current_leader.clone(),
+        ..Default::default()
+    };
+    check::<theirs::ProduceRequest, theirs::ProduceResponse, _>(
+        ProduceRequest {
+            topics: vec![ProduceTopic { partitions, ..Default::default() }],
+            ..Default::default()
+        },
+        ProduceReply {
+            topics: vec![ProducedTopic { partitions: vec![produced], ..Default::default() }],
+            node_endpoints: one(),
+            ..Default::default()
+        },
+    );
+    let diverging_epoch = EpochEnd { epoch: LeaderEpoch(1), end: Offset(5) };
+    let fetched = FetchedPartition {
+        records,
+        diverging_epoch,
+        current_leader,
+        aborted_transactions: Some(one()),
+        ..Default::default()
+    };
+    check::<theirs::FetchRequest, theirs::FetchResponse, _>(
+        FetchRequest {
+            topics: vec![FetchTopic { partitions: one(), ..Default::default() }],
+            forgotten_topics: one(),
+            ..Default::default()
+        },
+        FetchReply {
+            topics: vec![FetchedTopic { partitions: vec![fetched], ..Default::default() }],
+            node_endpoints: one(),
+            ..Default::default()
+        },
+    );
+    check::<theirs::InitProducerIdRequest, theirs::InitProducerIdResponse, _>(
+        InitProducerIdRequest::default(),
+        Default::default(),
+    );
+}
+
+#[test]
+fn offsets() {
+    check::<theirs::ListOffsetsRequest, theirs::ListOffsetsResponse, _>(
+        ListOffsetsRequest {
+            topics: vec![ListOffsetsTopic { name: "t".into(), partitions: one() }],
+            ..Default::default()
+        },
+        ListOffsetsReply {
+            topics: vec![ListedTopic { name: "t".into(), partitions: one() }],
+            ..Default::default()
+        },
+    );
+    check::<theirs::OffsetForLeaderEpochRequest, theirs::OffsetForLeaderEpochResponse, _>(
+        OffsetForLeaderEpochRequest {
+            topics: vec![EpochTopic { name: "t".into(), partitions: one() }],
+            ..Default::default()
+        },
+        OffsetForLeaderEpochReply {
+            topics: vec![EpochEndTopic { name: "t".into(), partitions: one() }],
+            ..Default::default()
+        },
+    );
+}
+
+#[test]
+fn the_cluster() {
+    let name = Some("t".to_owned());
+    check::<theirs::ApiVersionsRequest, theirs::ApiVersionsResponse, _>(
+        ApiVersionsRequest::default(),
+        ApiVersionsReply { apis: one(), ..Default::default() },
+    );
+    check::<theirs::MetadataRequest, theirs::MetadataResponse, _>(
+        MetadataRequest {
+            topics: Some(vec![MetadataRequestTopic { name: name.clone(), ..Default::default() }]),
+            ..Default::default()
+        },
+        MetadataReply {
+            brokers: one(),
+            topics: vec![MetadataTopic { name, partitions: one(), ..Default::default() }],
+            ..Default::default()
+        },
+    );
+    check::<theirs::DescribeClusterRequest, theirs::DescribeClusterResponse, _>(
+        DescribeClusterRequest::default(),
+        DescribeClusterReply { nodes: one(), ..Default::default() },
+    );
+    check::<theirs::DescribeTopicPartitionsRequest, theirs::DescribeTopicPartitionsResponse, _>(
+        DescribeTopicPartitionsRequest {
+            topics: one(),
+            cursor: Some(Cursor::default()),
+            ..Default::default()
+        },
+        DescribeTopicPartitionsReply {
+            topics: vec![DescribedTopic { partitions: one(), ..Default::default() }],
+            ..Default::default()
+        },
+    );
+    check::<theirs::FindCoordinatorRequest, theirs::FindCoordinatorResponse, _>(
+        FindCoordinatorRequest { keys: one(), ..Default::default() },
+        FindCoordinatorReply { coordinators: one(), ..Default::default() },
+    );
+}
+
+#[test]
+fn topics_and_settings() {
+    check::<theirs::CreateTopicsRequest, theirs::CreateTopicsResponse, _>(
+        CreateTopicsRequest {
+            topics: vec![NewTopic { assignments: one(), configs: one(), ..Default::default() }],
+            ..Default::default()
+        },
+        CreateTopicsReply {
+            topics: vec![CreatedTopic { configs: Some(one()), ..Default::default() }],
+            ..Default::default()
+        },
+    );
+    check::<theirs::DeleteTopicsRequest, theirs::DeleteTopicsResponse, _>(
+        DeleteTopicsRequest { topics: one(), names: one(), timeout_ms: 1 },
+        DeleteTopicsReply {
+            topics: vec![DeletedTopic { name: Some("t".into()), ..Default::default() }],
+            ..Default::default()
+        },
+    );
+    let configs = vec![DescribedConfig { synonyms: one(), ..Default::default() }];
+    check::<theirs::DescribeConfigsRequest, theirs::DescribeConfigsResponse, _>(
+        DescribeConfigsRequest { resources: one(), ..Default::default() },
+        DescribeConfigsReply {
+            resources: vec![DescribedResource { configs, ..Default::default() }],
+            ..Default::default()
+        },
+    );
+}
+
+#[test]
+fn a_count_is_held_against_the_bytes_and_a_limit() {
+    let read = |count: i32, bytes: usize| {
+        let body = [&count.to_be_bytes()[..], &vec![0; bytes]].concat();
+        MetadataRequest::API.reader(1, body.into()).read::<MetadataRequest>().err()
+    };
+    assert_eq!(read(i32::MAX, 8), Some(DecodeError::Truncated));
+    assert_eq!(read(2_000_000, 4_000_000), Some(DecodeError::TooManyElements));
+    assert_eq!(read(2, 4), None);
+}
+
+/// Whatever is read from noise must be written and read again as itself.
+fn survives<R: Request + PartialEq>(noise: &[u8]) -> bool {
+    (R::API.oldest..=R::API.newest).all(|version| {
+        let read = |bytes| R::API.reader(version, bytes).read::<R>().ok();
+        read(Bytes::copy_from_slice(noise))
+            .is_none_or(|first| read(R::API.encode(version, &first)) == Some(first))
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn noise_never_panics_a_decoder(noise in prop::collection::vec(prop_oneof![8 => 0..3u8, 1 => any::<u8>()], 0..120)) {
+        prop_assert!(survives::<ProduceRequest>(&noise) && survives::<FetchRequest>(&noise));
+        prop_assert!(survives::<MetadataRequest>(&noise) && survives::<CreateTopicsRequest>(&noise));
+        prop_assert!(survives::<tidemark_protocol::node::ReplicaFetch>(&noise));
+    }
+}
