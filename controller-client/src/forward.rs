@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use protocol::node::Forward;
-use protocol::{ErrorCode, Request};
+use protocol::{ErrorCode, Refusal, Request};
 use tokio::sync::Semaphore;
 
 use crate::link::{Channel, Link};
 
 /// Requests under way at once, each on its own connection. The controller commits them together.
 const MAX_IN_FLIGHT: usize = 16;
+/// It bounds the Raft entry that one request can make.
+const MAX_BODY_BYTES: usize = 4 << 20;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Forwarder {
@@ -31,9 +33,13 @@ impl Forwarder {
         &self,
         request: &R,
         api_version: i16,
-    ) -> Result<(R::Reply, u64), ErrorCode> {
+    ) -> Result<(R::Reply, u64), Refusal> {
         let forward =
             Forward { api_key: R::API.key, api_version, body: R::API.encode(api_version, request) };
+        if forward.body.len() > MAX_BODY_BYTES {
+            let why = format!("The request is larger than {MAX_BODY_BYTES} bytes: split it.");
+            return Err(ErrorCode::POLICY_VIOLATION.because(why));
+        }
         let _turn = self.turns.acquire().await;
         let mut channel = self.idle.lock().pop().unwrap_or_else(|| Channel::new(self.link.clone()));
         let reply = loop {
@@ -44,9 +50,15 @@ impl Forwarder {
         };
         self.idle.lock().push(channel);
         if reply.error.is_error() {
-            return Err(reply.error);
+            return Err(reply.error.because("The controller cannot serve this request."));
         }
         let body = R::API.reader(api_version, reply.body).read();
-        Ok((body.map_err(|_| ErrorCode::UNKNOWN_SERVER_ERROR)?, reply.metadata_offset))
+        Ok((
+            body.map_err(|error| {
+                ErrorCode::UNKNOWN_SERVER_ERROR
+                    .because(format!("In the controller's reply, {error}."))
+            })?,
+            reply.metadata_offset,
+        ))
     }
 }

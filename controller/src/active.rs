@@ -15,8 +15,8 @@ use crate::{Controller, watchdog};
 
 /// Decisions that wait while a batch commits. They all go into the next.
 const MAX_WAITING_DECISIONS: usize = 1024;
-/// A batch takes no further decision once it has this many records.
-const FULL_BATCH_RECORDS: usize = 10_000;
+/// A batch takes no further decision once it is this large.
+const FULL_BATCH_BYTES: usize = 1 << 20;
 const RESUME_BACKOFF: Duration = Duration::from_millis(10);
 
 /// Decides on the draft, and returns what to do once that is committed, at the given offset.
@@ -38,9 +38,18 @@ impl Active {
         self: &Arc<Self>,
         decision: impl FnOnce(&mut Draft, &mut Sessions) -> T + Send + 'static,
     ) -> Result<(T, u64), Deposed> {
-        let (active, (sender, receiver)) = (self.clone(), oneshot::channel());
+        let active = self.clone();
+        self.decide_alone(move |draft| decision(draft, &mut active.sessions.lock())).await
+    }
+
+    /// For a decision that needs no sessions. However long it takes, heartbeats go on.
+    pub async fn decide_alone<T: Send + 'static>(
+        &self,
+        decision: impl FnOnce(&mut Draft) -> T + Send + 'static,
+    ) -> Result<(T, u64), Deposed> {
+        let (sender, receiver) = oneshot::channel();
         let decision: Decision = Box::new(move |draft| {
-            let outcome = decision(draft, &mut active.sessions.lock());
+            let outcome = decision(draft);
             Box::new(move |offset| drop(sender.send((outcome, offset))))
         });
         self.decisions.send(decision).await.map_err(|_| Deposed)?;
@@ -68,14 +77,14 @@ impl Controller {
 
     async fn lead(self: &Arc<Self>, term: u64) -> Result<(), Deposed> {
         self.found_cluster_if_new().await?;
-        let (decisions, mut waiting) = mpsc::channel(MAX_WAITING_DECISIONS);
+        let (decisions, waiting) = mpsc::channel(MAX_WAITING_DECISIONS);
         let sessions = Sessions::new(&self.image(), self.config.session_timeout, self.now_ms());
         let active = Arc::new(Active { term, sessions: Mutex::new(sessions), decisions });
         self.active.set(Some(active.clone()));
         info!("node {} is the active controller in term {term}", self.identity.node_id);
         tokio::select! {
             biased;
-            ended = self.commit_decisions(&mut waiting) => ended,
+            ended = self.commit_decisions(waiting) => ended,
             ended = watchdog::run(self, &active) => ended,
         }
     }
@@ -94,18 +103,21 @@ impl Controller {
         self.commit(draft).await.map(drop)
     }
 
-    async fn commit_decisions(
-        &self,
-        waiting: &mut mpsc::Receiver<Decision>,
-    ) -> Result<(), Deposed> {
+    async fn commit_decisions(&self, mut waiting: mpsc::Receiver<Decision>) -> Result<(), Deposed> {
         while let Some(first) = waiting.recv().await {
             let mut draft = Draft::new(self.image(), self.config.clone());
-            let mut answers = vec![first(&mut draft)];
-            while draft.records.len() < FULL_BATCH_RECORDS
-                && let Ok(next) = waiting.try_recv()
-            {
-                answers.push(next(&mut draft));
-            }
+            // A large request must not hold up Raft and heartbeats, which share this thread.
+            let decided = self.host.blocking(move || {
+                let mut answers = vec![first(&mut draft)];
+                while draft.approximate_bytes < FULL_BATCH_BYTES
+                    && let Ok(next) = waiting.try_recv()
+                {
+                    answers.push(next(&mut draft));
+                }
+                (draft, answers, waiting)
+            });
+            let answers;
+            (draft, answers, waiting) = decided.await;
             let offset = self.commit(draft).await?;
             answers.into_iter().for_each(|answer| answer(offset));
         }

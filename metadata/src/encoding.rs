@@ -282,6 +282,7 @@ impl Image {
         let Stored { offset, records, .. } = Stored::decode(bytes)?;
         let mut image = Self::default();
         records.into_iter().try_for_each(|record| image.apply(load(record)?))?;
-        Ok(Self { offset, ..image })
+        image.offset = offset;
+        Ok(image)
     }
 }

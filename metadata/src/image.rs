@@ -21,6 +21,8 @@ pub struct Image {
     pub brokers: OrdMap<BrokerId, Arc<Broker>>,
     pub topics: OrdMap<TopicId, Topic>,
     pub topic_ids: OrdMap<Arc<str>, TopicId>,
+    /// The names that hold a '.', by their form with '_' in its place.
+    dotted_names: OrdMap<String, Arc<str>>,
     /// Defaults for every broker.
     pub cluster_settings: Arc<Overrides>,
     pub next_producer_id: i64,
@@ -115,6 +117,15 @@ impl Image {
         self.topics.get(self.topic_ids.get(name)?)
     }
 
+    /// A topic whose name is the same once '.' has become '_', as it does in metric names.
+    pub fn namesake(&self, name: &str) -> Option<&str> {
+        let unified = name.replace('.', "_");
+        self.topic_named(&unified)
+            .map(|topic| &topic.name)
+            .or(self.dotted_names.get(&unified))
+            .map(|it| &**it)
+    }
+
     pub fn partition(&self, id: PartitionId) -> Option<(&Topic, &Arc<Partition>)> {
         let topic = self.topics.get(&id.topic)?;
         Some((topic, topic.partition(id.index)?))
@@ -138,12 +149,16 @@ impl Image {
             Record::Broker(broker) => drop(self.brokers.insert(broker.id, broker)),
             Record::Topic { id, name } => {
                 self.topic_ids.insert(name.clone(), id);
+                if name.contains('.') {
+                    self.dotted_names.insert(name.replace('.', "_"), name.clone());
+                }
                 let topic = Topic { id, name, settings: Arc::default(), partitions: Vector::new() };
                 self.topics.insert(id, topic);
             }
             Record::RemoveTopic(id) => {
                 let topic = self.topics.remove(&id).ok_or(MetadataError::UnknownTopic(id))?;
                 self.topic_ids.remove(&topic.name);
+                self.dotted_names.remove(&topic.name.replace('.', "_"));
             }
             Record::Partition { id, state } => {
                 let partitions = &mut self.topic_mut(id.topic)?.partitions;

@@ -20,12 +20,15 @@ use protocol::{BrokerEpoch, BrokerId, ErrorCode, PartitionId, effective_min_isr}
 use election::{Revision, Standing};
 pub use note::Note;
 
+const USUAL_RECORD_BYTES: usize = 64;
 const PRODUCER_IDS_PER_BLOCK: i64 = 1000;
 
 /// Decisions that are not yet committed. Each sees the effects of those before it.
 pub struct Draft {
     pub image: Image,
     pub records: Vec<Record>,
+    /// Of the records, once encoded.
+    pub approximate_bytes: usize,
     /// To be logged once the records are committed.
     pub notes: Vec<Note>,
     config: Arc<NodeConfig>,
@@ -33,11 +36,15 @@ pub struct Draft {
 
 impl Draft {
     pub fn new(image: Image, config: Arc<NodeConfig>) -> Self {
-        Self { image, records: Vec::new(), notes: Vec::new(), config }
+        Self { image, records: Vec::new(), approximate_bytes: 0, notes: Vec::new(), config }
     }
 
     fn push(&mut self, record: Record) {
         self.image.apply(record.clone()).expect("a decision fits the image that it was made on");
+        self.approximate_bytes += USUAL_RECORD_BYTES;
+        if let Record::Setting { value: Some(value), .. } = &record {
+            self.approximate_bytes += value.len();
+        }
         self.records.push(record);
     }
 

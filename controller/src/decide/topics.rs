@@ -147,13 +147,7 @@ impl Draft {
                 ErrorCode::TOPIC_ALREADY_EXISTS.because(format!("Topic '{name}' already exists."))
             );
         }
-        // Metric names turn '.' into '_'.
-        let unified = |byte| if byte == b'.' { b'_' } else { byte };
-        let stem = &name[..name.find(['.', '_']).unwrap_or(name.len())];
-        let from_stem =
-            self.image.topic_ids.range(Arc::<str>::from(stem)..).map(|(other, _)| other);
-        let mut alike = from_stem.take_while(|other| other.starts_with(stem));
-        match alike.find(|other| other.bytes().map(unified).eq(name.bytes().map(unified))) {
+        match self.image.namesake(name) {
             Some(other) => Err(ErrorCode::INVALID_TOPIC_EXCEPTION
                 .because(format!("Topic '{name}' differs from '{other}' only in '.' and '_'."))),
             None => Ok(()),

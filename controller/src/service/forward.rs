@@ -42,16 +42,16 @@ impl ControllerSession {
         if !R::API.serves(api_version) {
             return responder.now(&failure(ErrorCode::UNSUPPORTED_VERSION));
         }
-        let Ok(request) = R::API.reader(api_version, body).read::<R>() else {
-            return responder.now(&failure(ErrorCode::INVALID_REQUEST));
+        let answer = move |draft: &mut Draft| {
+            let request = R::API.reader(api_version, body).read::<R>().ok()?;
+            Some(R::API.encode(api_version, &decision(draft, &request)))
         };
         self.when_active(responder, failure(ErrorCode::NOT_CONTROLLER), |_, active| async move {
-            let (reply, metadata_offset) =
-                active.decide(move |draft, _| decision(draft, &request)).await?;
-            Ok(ForwardReply {
-                error: ErrorCode::NONE,
-                body: R::API.encode(api_version, &reply),
-                metadata_offset,
+            Ok(match active.decide_alone(answer).await? {
+                (Some(body), metadata_offset) => {
+                    ForwardReply { error: ErrorCode::NONE, body, metadata_offset }
+                }
+                (None, _) => failure(ErrorCode::INVALID_REQUEST),
             })
         })
     }

@@ -86,7 +86,7 @@ impl ControllerSession {
         decision: impl FnOnce(&mut Draft) -> R::Reply + Send + 'static,
     ) -> Outcome {
         self.when_active(responder, deposed, |_, active| async move {
-            Ok(active.decide(|draft, _| decision(draft)).await?.0)
+            Ok(active.decide_alone(decision).await?.0)
         })
     }
 }

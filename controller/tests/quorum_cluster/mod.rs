@@ -177,8 +177,10 @@ impl Cluster {
             let address = &config.voters[id].1;
             let listener = own_host.network.listen(&address.host, address.port).await?;
             let quorum = Quorum::start(own_host, identity.clone(), config, machine).await?;
-            let (served, limits) =
-                (quorum.clone(), Limits { max_request_bytes: 1 << 26, max_idle: None });
+            let (served, limits) = (
+                quorum.clone(),
+                Limits { max_request_bytes: 1 << 26, max_idle: None, max_connections: 1000 },
+            );
             tokio::spawn(rpc::serve(listener, identity, limits, move |_| {
                 Listening(served.session())
             }));
