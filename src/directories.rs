@@ -27,8 +27,8 @@ impl Directories {
         }
         let mut all = Vec::new();
         for path in paths {
-            let dir = DataDir::lock(host, path)?;
-            let identity = dir.identity()?;
+            let dir = DataDir::lock(host, path).map_err(with_cure)?;
+            let identity = dir.identity().map_err(with_cure)?;
             if let Some(other) = identity.as_ref().map(|it| it.node_id).filter(|&id| id != node_id)
             {
                 return Err(io::Error::other(format!(
@@ -69,4 +69,18 @@ impl Directories {
         }
         Ok(formatted)
     }
+}
+
+/// Errors of the other kinds carry a cure already.
+fn with_cure(error: io::Error) -> io::Error {
+    use io::ErrorKind::{AlreadyExists, InvalidData, ResourceBusy, Unsupported};
+    let cure = match error.kind() {
+        AlreadyExists if error.to_string().contains("log.dirs") => return error,
+        ResourceBusy | Unsupported => return error,
+        InvalidData => {
+            "remove that file, and the node writes it again from its settings and the quorum"
+        }
+        _ => "set log.dirs to a directory that this user can write to",
+    };
+    io::Error::new(error.kind(), format!("{error}; {cure}"))
 }

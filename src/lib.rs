@@ -3,9 +3,11 @@
 //! This library exists for the binary and its tests. The supported interface is the wire protocol,
 //! the command line, the settings and the stored files.
 
+mod allowance;
 pub mod config;
 mod directories;
 mod node;
 
+pub use allowance::Allowance;
 pub use directories::Directories;
 pub use node::{Node, Stop};

@@ -15,7 +15,7 @@ use rpc::{Identity, Limits};
 use tokio::task::JoinSet;
 use tracing::info;
 
-use crate::Directories;
+use crate::{Allowance, Directories};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
@@ -41,7 +41,7 @@ impl Node {
         host: Host,
         mut config: NodeConfig,
         cluster_id: Option<String>,
-        storage_limits: storage::Limits,
+        allowance: Allowance,
     ) -> io::Result<Self> {
         let directories = open_directories(&host, &config, cluster_id).await?;
         let incarnation = Uuid::from_random(host.random_bytes());
@@ -51,6 +51,7 @@ impl Node {
         let limits = Limits {
             max_request_bytes: config.max_request_bytes,
             max_idle: config.connections_max_idle,
+            max_connections: allowance.connections_per_listener(&config, false),
         };
         let (config, mut servers) = (Arc::new(config), JoinSet::new());
 
@@ -66,7 +67,7 @@ impl Node {
                 identity.clone(),
                 config.clone(),
                 dirs,
-                storage_limits,
+                allowance.for_storage(),
             ));
         }
         for (listener, spec) in listeners.into_iter().zip(&config.listeners) {
@@ -77,6 +78,7 @@ impl Node {
                     let limits = Limits {
                         max_request_bytes: limits.max_request_bytes.max(100 << 20),
                         max_idle: None,
+                        max_connections: allowance.connections_per_listener(&config, true),
                     };
                     let serving =
                         rpc::serve(listener, identity, limits, move |_| controller.session());

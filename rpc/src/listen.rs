@@ -21,6 +21,8 @@ pub struct Limits {
     pub max_request_bytes: usize,
     /// `connections.max.idle.ms`
     pub max_idle: Option<Duration>,
+    /// Further ones wait in the listener's backlog, so that they cannot take the logs' descriptors.
+    pub max_connections: usize,
 }
 
 /// Serves each connection on a task of its own. Dropping the future closes them all.
@@ -31,11 +33,20 @@ pub async fn serve<S: Session>(
     mut new_session: impl FnMut(SocketAddr) -> S,
 ) {
     let mut connections = JoinSet::new();
+    let mut has_warned = false;
     loop {
+        let has_room = connections.len() < limits.max_connections.max(1);
+        if !has_room && !std::mem::replace(&mut has_warned, true) {
+            warn!(
+                "port {} has {} connections, and further ones must wait: raise the limit on open files",
+                listener.port(),
+                connections.len()
+            );
+        }
         let (stream, peer) = tokio::select! {
             biased;
             Some(_) = connections.join_next() => continue,
-            accepted = listener.accept() => match accepted {
+            accepted = listener.accept(), if has_room => match accepted {
                 Ok(accepted) => accepted,
                 Err(error) => {
                     warn!("cannot accept a connection: {error}");

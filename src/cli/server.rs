@@ -9,7 +9,7 @@ use rustix::process::{
     Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit,
 };
 use tidemark::config::Loaded;
-use tidemark::{Node, Stop};
+use tidemark::{Allowance, Node, Stop};
 use tokio::sync::oneshot;
 use tracing::{info, warn};
 
@@ -62,7 +62,7 @@ async fn serve(
         receive_buffer_bytes: config.receive_buffer_bytes,
         backlog: config.listen_backlog,
     })?;
-    let node = Node::start(host, config, cluster_id, storage_limits()).await?;
+    let node = Node::start(host, config, cluster_id, allowance()).await?;
     for notice in notices {
         match notice {
             Notice::Info(line) => info!("{line}"),
@@ -93,8 +93,8 @@ async fn end_of_input() {
     let _ = end.await;
 }
 
-/// Raises the limit on descriptors as far as it goes, and gives half of each limit to the logs.
-fn storage_limits() -> storage::Limits {
+/// Raises the limit on descriptors as far as it goes.
+fn allowance() -> Allowance {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let descriptors = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |most| most as usize);
@@ -102,5 +102,5 @@ fn storage_limits() -> storage::Limits {
         .ok()
         .and_then(|text| text.trim().parse().ok());
     let mappings = mappings.unwrap_or(USUAL_MAX_MAPPINGS).min(USUAL_MAX_MAPPINGS);
-    storage::Limits { max_open_files: descriptors.min(mappings) / 2, max_mappings: mappings / 2 }
+    Allowance { descriptors, mappings }
 }

@@ -17,7 +17,7 @@ use parking_lot::{Mutex, MutexGuard};
 use protocol::Offset;
 use tracing::warn;
 
-use crate::encoding::{At, is_damage};
+use crate::encoding::{At, is_damage, is_full_disk};
 use crate::names::{self, FileName, LogName};
 use crate::pool::Storage;
 
@@ -115,7 +115,8 @@ impl Directory {
             let why = "the directory still holds another log";
             return Err(io::Error::new(io::ErrorKind::AlreadyExists, why)).at(&self.path);
         }
-        self.write_topic_file()
+        // Nobody would own what a failure leaves, and it would block a later topic of this name.
+        self.write_topic_file().inspect_err(|_| drop(self.files().remove_dir_all(&self.path)))
     }
 
     fn write_topic_file(&self) -> io::Result<()> {
@@ -136,7 +137,9 @@ impl Directory {
             Ok(None) => Err(io::ErrorKind::NotFound.into()).at(&path),
             Err(error) if is_damage(&error) => {
                 warn!("Rewriting the topic file of {}: {error}", self.name);
+                // Its name holds the id, and a node must start on a full disk to free it.
                 self.write_topic_file()
+                    .or_else(|error| if is_full_disk(&error) { Ok(()) } else { Err(error) })
             }
             Err(error) => Err(error),
         }
