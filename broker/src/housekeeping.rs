@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use futures_util::future::join4;
 use futures_util::{StreamExt, stream};
+use host::Host;
 use storage::Checkpoint;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
@@ -45,14 +48,26 @@ impl Broker {
     async fn do_chores(&self) {
         let (interval, started) = (self.config.retention_check_interval, Instant::now());
         let mut retention_after = self.config.initial_task_delay;
+        let mut chores = Chores::new(self.host.clone());
         loop {
             sleep(CHORE_INTERVAL.min(interval)).await;
             if started.elapsed() >= retention_after {
                 retention_after = started.elapsed().saturating_add(interval);
-                tidy_all(self, self.view.load().partitions().cloned().collect(), true).await;
+                self.view.load().partitions().for_each(|partition| chores.plan(partition, true));
             }
             let untidy = std::mem::take(&mut *self.commons.untidy.lock());
-            tidy_all(self, untidy, false).await;
+            let mut flushes = Vec::new();
+            for partition in untidy {
+                chores.plan(&partition, false);
+                flushes.extend(partition.due_flush().map(|flush| (partition.clone(), flush)));
+                partition.relist(true);
+            }
+            let flushes = stream::iter(flushes);
+            flushes
+                .for_each_concurrent(MAX_PARALLEL_CHORES, |(partition, flush)| {
+                    partition.run_flush(flush)
+                })
+                .await;
         }
     }
 
@@ -90,21 +105,33 @@ impl Broker {
     }
 }
 
-async fn tidy_all(broker: &Broker, partitions: Vec<Arc<Partition>>, with_retention: bool) {
-    let tidy = |partition: Arc<Partition>| async move {
-        if let Some(flush) = partition.due_flush() {
-            partition.run_flush(flush).await;
-        }
-        if let Some(chore) = partition.plan_chore(with_retention) {
-            let failing = partition.clone();
-            broker
-                .host
-                .blocking(move || {
-                    chore.run().unwrap_or_else(|error| failing.fail("maintain", &error))
-                })
-                .await;
-        }
-        partition.relist(!with_retention);
-    };
-    stream::iter(partitions).for_each_concurrent(MAX_PARALLEL_CHORES, tidy).await;
+/// Runs logs' chores. Syncs have turns of their own, so that retention never waits behind them.
+struct Chores {
+    host: Host,
+    running: JoinSet<()>,
+    quick_turns: Arc<Semaphore>,
+    slow_turns: Arc<Semaphore>,
+}
+
+impl Chores {
+    fn new(host: Host) -> Self {
+        let turns = || Arc::new(Semaphore::new(MAX_PARALLEL_CHORES));
+        Self { host, running: JoinSet::new(), quick_turns: turns(), slow_turns: turns() }
+    }
+
+    /// A log has at most one chore at a time, which bounds the tasks.
+    fn plan(&mut self, partition: &Arc<Partition>, with_retention: bool) {
+        while self.running.try_join_next().is_some() {}
+        let Some(chore) = partition.plan_chore(with_retention) else { return };
+        let turns = if chore.is_slow() { &self.slow_turns } else { &self.quick_turns }.clone();
+        let (host, partition) = (self.host.clone(), partition.clone());
+        self.running.spawn(async move {
+            let _turn = turns.acquire().await;
+            let run = move || {
+                chore.run().unwrap_or_else(|error| partition.fail("maintain", &error));
+                partition.relist(false);
+            };
+            host.blocking(run).await;
+        });
+    }
 }

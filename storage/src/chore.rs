@@ -39,6 +39,11 @@ pub struct Chore {
 }
 
 impl Chore {
+    /// Whether it syncs segments, which can take seconds.
+    pub fn is_slow(&self) -> bool {
+        self.save.is_some()
+    }
+
     /// Blocking. After an error the log's files cannot be trusted.
     pub fn run(mut self) -> io::Result<()> {
         for tidying in self.tidyings.drain(..) {

@@ -12,8 +12,9 @@ use crate::directory::RecoveryPoint;
 use crate::snapshot::Snapshot;
 use crate::{Chore, Flush};
 
-/// A rolled segment waits this long for its sync, as retention may spare the disk the work.
-const SYNC_DELAY_MS: u64 = 30_000;
+/// A rolled segment waits this long for its sync, by when the kernel has written it back or retention
+/// has taken it. The limits on unsynced bytes bound recovery meanwhile.
+const SYNC_DELAY_MS: u64 = 300_000;
 /// A log that falls idle with this much unsynced is saved, or many such would slow a restart.
 const MAX_IDLE_UNSYNCED_BYTES: u64 = 16 << 20;
 

@@ -91,7 +91,7 @@ impl Run {
                 self.log.set_high_watermark(offset);
             }
             9..15 => {
-                self.fixture.wait([0, 4000, 31_000][self.dice.below(3)]);
+                self.fixture.wait([0, 4000, 31_000, 301_000][self.dice.below(4)]);
                 if let Some(planned) = self.log.maintain(self.dice.below(2) == 0) {
                     // Only a reset leaves an earlier chore behind, with nothing to do.
                     self.chore.replace(planned).map_or(Ok(()), Chore::run)?;

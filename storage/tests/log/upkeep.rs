@@ -55,7 +55,7 @@ fn an_idle_log_gives_everything_back_and_has_no_chores() {
     let mut log = fixture.filled(11_000);
     tidy(&mut log, false);
     assert_eq!(log.recovery_point(), Offset(0));
-    fixture.wait(30_000);
+    fixture.wait(300_000);
     tidy(&mut log, false);
     tidy(&mut log, false);
     assert!(!log.has_chores());
