@@ -38,11 +38,10 @@ pub fn run(arguments: Arguments) -> io::Result<()> {
     }
     logging::start()?;
     let loaded = load_settings(arguments.file, arguments.overrides)?;
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    if let Some(threads) = loaded.config.network_threads {
-        builder.worker_threads(threads);
-    }
-    let runtime = builder
+    // One core is left to Raft, background jobs and the kernel's write-back.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(loaded.config.network_threads.unwrap_or((cores - 1).max(1)))
         .thread_name("worker")
         .max_blocking_threads(MAX_BLOCKING_THREADS)
         .enable_all()

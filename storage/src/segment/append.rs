@@ -16,6 +16,9 @@ const STEADY_STEP_BYTES: usize = 128 << 10;
 /// Two huge pages, which is what a fault brings in at this pace.
 const FAST_STEP_BYTES: usize = 4 << 20;
 const MAX_STEP_BYTES: usize = 8 << 20;
+/// From about here a system call costs less than the mapping's faults, which zero each page before
+/// it is filled, and whose huge pages are written back more than once.
+const LARGE_BATCH_BYTES: usize = 64 << 10;
 const RATE_HALF_LIFE_MS: u64 = 2000;
 /// Small mappings lie side by side and share page tables, so a slow log gets only this much room.
 const MAPPING_GROWTH: usize = 4;
@@ -52,9 +55,20 @@ impl Writer {
 struct Rate {
     bytes: usize,
     period: u64,
+    usual_batch_bytes: usize,
+    has_large_batches: bool,
 }
 
 impl Rate {
+    /// Changes its mind slowly, since mixing both ways of writing is worse than either.
+    fn count(&mut self, batch_bytes: usize) {
+        self.bytes += batch_bytes;
+        self.usual_batch_bytes = (self.usual_batch_bytes * 7 + batch_bytes) / 8;
+        let threshold =
+            if self.has_large_batches { LARGE_BATCH_BYTES / 2 } else { LARGE_BATCH_BYTES };
+        self.has_large_batches = self.usual_batch_bytes >= threshold;
+    }
+
     /// How far ahead to reserve: never more than was just written, so a burst wastes little.
     fn step_bytes(&mut self, now_ms: u64) -> usize {
         let period = now_ms / RATE_HALF_LIFE_MS;
@@ -74,7 +88,7 @@ impl Segment {
         }
         self.summary.record(&batch.header);
         (state.summary, state.idle_since_ms) = (self.summary, None);
-        state.writer.rate.bytes += batch.header.size;
+        state.writer.rate.count(batch.header.size);
         Ok(())
     }
 
@@ -96,7 +110,8 @@ impl SegmentFile {
         if position + size > state.writer.ready_bytes {
             self.prepare(state, position + size, config)?;
         }
-        let (head, uses_mapping) = (batch.header.encode(), state.writer.uses_mapping);
+        let head = batch.header.encode();
+        let uses_mapping = state.writer.uses_mapping && !state.writer.rate.has_large_batches;
         if !uses_mapping {
             let file = self.descriptor(state)?;
             if let Err(error) = file.write_pair_at(&head, &batch.payload, position as u64) {
@@ -140,12 +155,12 @@ impl SegmentFile {
         }
 
         let pace = match step {
-            FAST_STEP_BYTES.. => Pace::Fast,
+            FAST_STEP_BYTES.. if !state.writer.rate.has_large_batches => Pace::Fast,
             STEADY_STEP_BYTES.. => Pace::Steady,
             _ => Pace::Slow,
         };
         if state.mapping.as_ref().is_none_or(|mapping| mapping.peek().capacity() < ready) {
-            let room = if pace == Pace::Fast { ready.max(1 << 28) } else { ready };
+            let room = if step >= FAST_STEP_BYTES { ready.max(1 << 28) } else { ready };
             self.map(state, &*file, room.saturating_mul(MAPPING_GROWTH).min(full))?;
         }
         if let Some(mapping) = &state.mapping {
