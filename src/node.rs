@@ -44,7 +44,7 @@ impl Node {
         allowance: Allowance,
     ) -> io::Result<Self> {
         let directories = open_directories(&host, &config, cluster_id).await?;
-        let incarnation = Uuid::from_random(host.random_bytes());
+        let incarnation = Uuid::from_random(host.random.bytes());
         let cluster_id = directories.cluster_id().map(str::to_owned);
         let identity = Arc::new(Identity::new(config.node_id, incarnation, cluster_id));
         let listeners = bind_all(&host, &mut config).await?;

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use metadata::{Cluster, RecordBatch};
+use metadata::RecordBatch;
 use parking_lot::Mutex;
-use protocol::Uuid;
 use tokio::sync::{mpsc, oneshot};
 use tracing::info;
 
@@ -89,23 +88,22 @@ impl Controller {
         }
     }
 
+    fn draft(&self) -> Draft {
+        Draft::new(self.image(), self.config.clone(), self.host.random.clone())
+    }
+
     async fn found_cluster_if_new(&self) -> Result<(), Deposed> {
-        let mut draft = Draft::new(self.image(), self.config.clone());
+        let mut draft = self.draft();
         if draft.image.cluster.is_none() {
-            let random = || Uuid::from_random(self.host.random_bytes());
-            let given =
-                self.identity.cluster_id.get().cloned().or_else(|| self.quorum.known_cluster_id());
-            draft.found_cluster(Cluster {
-                id: given.unwrap_or_else(|| random().to_string()),
-                origin: random(),
-            });
+            let own = self.identity.cluster_id.get().cloned();
+            draft.found_cluster(own.or_else(|| self.quorum.known_cluster_id()));
         }
         self.commit(draft).await.map(drop)
     }
 
     async fn commit_decisions(&self, mut waiting: mpsc::Receiver<Decision>) -> Result<(), Deposed> {
         while let Some(first) = waiting.recv().await {
-            let mut draft = Draft::new(self.image(), self.config.clone());
+            let mut draft = self.draft();
             // A large request must not hold up Raft and heartbeats, which share this thread.
             let decided = self.host.blocking(move || {
                 let mut answers = vec![first(&mut draft)];

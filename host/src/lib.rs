@@ -27,6 +27,10 @@ pub trait Clock: Send + Sync {
 
 pub trait Random: Send + Sync {
     fn next_u64(&self) -> u64;
+
+    fn bytes(&self) -> [u8; 16] {
+        (u128::from(self.next_u64()) << 64 | u128::from(self.next_u64())).to_be_bytes()
+    }
 }
 
 pub trait Jobs: Send + Sync {
@@ -94,10 +98,5 @@ impl Host {
         self.halted.update(|first| {
             first.get_or_insert_with(|| reason.into());
         });
-    }
-
-    pub fn random_bytes(&self) -> [u8; 16] {
-        (u128::from(self.random.next_u64()) << 64 | u128::from(self.random.next_u64()))
-            .to_be_bytes()
     }
 }

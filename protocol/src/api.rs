@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use crate::Refusal;
 use crate::messages::ApiVersionsRequest;
 use crate::wire::{DecodeError, Frame, Reader, Wire, Writer};
 
@@ -43,6 +44,17 @@ impl Api {
 pub trait Request: Wire + Send + Sync + 'static {
     const API: Api;
     type Reply: Wire + Send + 'static;
+}
+
+/// A client's request that only the active controller can answer. A broker forwards it.
+pub trait Admin: Request + Clone {
+    /// The reply when the request as a whole fails.
+    fn refused(&self, refusal: &Refusal) -> Self::Reply;
+
+    /// How long the client waits, or 0 if it does not say.
+    fn timeout_ms(&self) -> i32 {
+        0
+    }
 }
 
 /// The start of a request, which is the same in every version.

@@ -12,7 +12,7 @@ pub mod node;
 pub mod records;
 pub mod wire;
 
-pub use api::{Api, Request, RequestHeader, decode_reply, encode_reply, encode_request};
+pub use api::{Admin, Api, Request, RequestHeader, decode_reply, encode_reply, encode_request};
 pub use error_code::{ErrorCode, Refusal};
 pub use ids::{
     Address, BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionEpoch, PartitionId, TopicId,

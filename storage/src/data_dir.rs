@@ -171,7 +171,7 @@ impl DataDir {
             }
         }
         if has_segments {
-            let aside = self.path.join(names::set_aside(self.host.random_bytes(), names::STRAY));
+            let aside = self.path.join(names::set_aside(self.host.random.bytes(), names::STRAY));
             self.host.files.rename(path, &aside).at(path)?;
             warn!("Moved {} to {}: no file in it names its topic", path.display(), aside.display());
         }

@@ -270,7 +270,7 @@ impl Directory {
     /// Takes all the files out of the log in one step, not yet durably. Returns where they went.
     pub fn set_aside(&self) -> io::Result<PathBuf> {
         self.leave();
-        let name = names::set_aside(self.host().random_bytes(), names::DELETED);
+        let name = names::set_aside(self.host().random.bytes(), names::DELETED);
         let aside = self.data_dir().join(name);
         self.files().rename(&self.path, &aside).at(&self.path)?;
         Ok(aside)

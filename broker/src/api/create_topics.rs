@@ -1,9 +1,9 @@
 //! CreateTopics.
 
-use protocol::messages::{CreateTopicsReply, CreateTopicsRequest, CreatedTopic};
+use protocol::messages::{CreateTopicsReply, CreateTopicsRequest};
 use rpc::{Outcome, Responder, Serve};
 
-use super::{BrokerSession, millis};
+use super::BrokerSession;
 use crate::Broker;
 
 impl Serve<CreateTopicsRequest> for BrokerSession {
@@ -33,14 +33,6 @@ impl Broker {
                 topic.replication_factor = self.config.default_replication_factor;
             }
         }
-        self.forward(&request, version, millis(request.timeout_ms)).await.unwrap_or_else(
-            |refusal| {
-                let topics = request
-                    .topics
-                    .into_iter()
-                    .map(|topic| CreatedTopic::refused(topic.name, refusal.clone()));
-                CreateTopicsReply { topics: topics.collect(), ..Default::default() }
-            },
-        )
+        self.forward(&request, version).await
     }
 }

@@ -1,9 +1,10 @@
 //! DeleteTopics.
 
-use protocol::messages::{DeleteTopicsReply, DeleteTopicsRequest, DeletedTopic};
+use protocol::Admin;
+use protocol::messages::DeleteTopicsRequest;
 use rpc::{Outcome, Responder, Serve};
 
-use super::{BrokerSession, millis};
+use super::BrokerSession;
 
 impl Serve<DeleteTopicsRequest> for BrokerSession {
     fn serve(
@@ -11,19 +12,10 @@ impl Serve<DeleteTopicsRequest> for BrokerSession {
         request: DeleteTopicsRequest,
         responder: Responder<DeleteTopicsRequest>,
     ) -> Outcome {
-        let (broker, version) = (self.broker.clone(), responder.version());
-        responder.later(async move {
-            let deleted = match broker.config.delete_topics {
-                true => broker.forward(&request, version, millis(request.timeout_ms)).await,
-                false => Err(DeleteTopicsRequest::disabled(version)),
-            };
-            deleted.unwrap_or_else(|refusal| {
-                let topics = request
-                    .doomed()
-                    .into_iter()
-                    .map(|topic| DeletedTopic::refused(topic, refusal.clone()));
-                DeleteTopicsReply { topics: topics.collect(), ..Default::default() }
-            })
-        })
+        if self.broker.config.delete_topics {
+            return self.forward(request, responder);
+        }
+        let refused = request.refused(&DeleteTopicsRequest::disabled(responder.version()));
+        responder.now(&refused)
     }
 }

@@ -12,10 +12,11 @@ mod tests;
 
 use std::sync::Arc;
 
+use host::Random;
 use metadata::settings::{NodeConfig, TopicConfig};
 use metadata::{Cluster, Image, Partition, Record, Scope, Topic};
 use protocol::node::{AllocateProducerIds, ProducerIdBlock};
-use protocol::{BrokerEpoch, BrokerId, ErrorCode, PartitionId, effective_min_isr};
+use protocol::{BrokerEpoch, BrokerId, ErrorCode, PartitionId, Uuid, effective_min_isr};
 
 use election::{Revision, Standing};
 pub use note::Note;
@@ -32,11 +33,12 @@ pub struct Draft {
     /// To be logged once the records are committed.
     pub notes: Vec<Note>,
     config: Arc<NodeConfig>,
+    random: Arc<dyn Random>,
 }
 
 impl Draft {
-    pub fn new(image: Image, config: Arc<NodeConfig>) -> Self {
-        Self { image, records: Vec::new(), approximate_bytes: 0, notes: Vec::new(), config }
+    pub fn new(image: Image, config: Arc<NodeConfig>, random: Arc<dyn Random>) -> Self {
+        Self { image, records: Vec::new(), approximate_bytes: 0, notes: Vec::new(), config, random }
     }
 
     fn push(&mut self, record: Record) {
@@ -46,6 +48,10 @@ impl Draft {
             self.approximate_bytes += value.len();
         }
         self.records.push(record);
+    }
+
+    fn new_id(&self) -> Uuid {
+        Uuid::from_random(self.random.bytes())
     }
 
     fn note(&mut self, line: String) {
@@ -102,7 +108,9 @@ impl Draft {
     }
 
     /// Writes a new cluster's first records.
-    pub fn found_cluster(&mut self, cluster: Cluster) {
+    pub fn found_cluster(&mut self, id: Option<String>) {
+        let cluster =
+            Cluster { id: id.unwrap_or_else(|| self.new_id().to_string()), origin: self.new_id() };
         self.note(format!("founded cluster {}", cluster.id));
         self.push(Record::Cluster(cluster));
         // The ELR is right only if every node uses the same minimum, whatever its own file says.

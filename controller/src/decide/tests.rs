@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use metadata::settings::{NodeConfig, Settings};
-use metadata::{Cluster, Image, Partition, Record, RecordBatch};
+use metadata::{Image, Partition, Record, RecordBatch};
 use protocol::messages::{CreateTopicsRequest, NewConfig, NewTopic, ReplicaAssignment};
 use protocol::node::{AdvertisedListener, AlterPartition, IsrMember, IsrProposal, RegisterBroker};
 use protocol::{BrokerEpoch, BrokerId, ErrorCode, PartitionId, Uuid};
@@ -10,7 +10,14 @@ use protocol::{BrokerEpoch, BrokerId, ErrorCode, PartitionId, Uuid};
 use super::Draft;
 use Step::*;
 
-const PARTITION: PartitionId = PartitionId { topic: Uuid(7), index: 0 };
+#[derive(Default)]
+struct Counter(std::sync::atomic::AtomicU64);
+
+impl host::Random for Counter {
+    fn next_u64(&self) -> u64 {
+        self.0.fetch_add(1, std::sync::atomic::Ordering::Relaxed)
+    }
+}
 
 #[derive(Clone, Copy)]
 enum Step {
@@ -37,8 +44,12 @@ impl Fixture {
         ];
         let (settings, _) =
             Settings::parse(pairs.map(|(key, value)| (key.into(), value.into()))).unwrap();
-        let mut draft = Draft::new(Image::default(), Arc::new(NodeConfig::new(settings).unwrap()));
-        draft.found_cluster(Cluster { id: "test".into(), origin: Uuid(1) });
+        let mut draft = Draft::new(
+            Image::default(),
+            Arc::new(NodeConfig::new(settings).unwrap()),
+            Arc::new(Counter::default()),
+        );
+        draft.found_cluster(Some("test".into()));
         let mut fixture = Self(draft);
         for (rack, id) in racks.iter().zip(1..) {
             let request =
@@ -67,13 +78,11 @@ impl Fixture {
     }
 
     fn create(&mut self, topic: NewTopic) -> Vec<Vec<BrokerId>> {
-        let count = self.0.image.topics.len() as u128;
+        let count = self.0.image.topics.len();
         let topics = vec![NewTopic { name: format!("topic{count}"), ..topic }];
-        let id = Uuid(PARTITION.topic.0 + count);
-        let reply =
-            self.0.create_topics(&CreateTopicsRequest { topics, ..Default::default() }, || id);
+        let reply = self.0.create_topics(&CreateTopicsRequest { topics, ..Default::default() });
         assert_eq!(reply.topics[0].error_message, None);
-        self.0.image.topics[&id]
+        self.0.image.topics[&reply.topics[0].id]
             .partitions
             .iter()
             .map(|partition| partition.replicas.clone())
@@ -97,8 +106,12 @@ impl Fixture {
         self.0.image.brokers[&BrokerId(id)].epoch
     }
 
+    fn id(&self) -> PartitionId {
+        PartitionId { topic: self.0.image.topic_ids["topic0"], index: 0 }
+    }
+
     fn partition(&self) -> &Partition {
-        self.0.image.partition(PARTITION).unwrap().1
+        self.0.image.partition(self.id()).unwrap().1
     }
 
     fn proposal(&self, isr: &[i32]) -> AlterPartition {
@@ -106,7 +119,7 @@ impl Fixture {
         let isr =
             isr.iter().map(|&id| IsrMember { id: BrokerId(id), epoch: self.epoch(id) }).collect();
         let proposals =
-            vec![IsrProposal { partition: PARTITION, leader_epoch, partition_epoch, isr }];
+            vec![IsrProposal { partition: self.id(), leader_epoch, partition_epoch, isr }];
         AlterPartition { id: leader, epoch: self.epoch(leader.0), proposals }
     }
 
@@ -207,7 +220,7 @@ fn each_kind_of_stale_proposal_gets_its_own_error() {
     let cases: [(Edit, ErrorCode); 12] = [
         (|it| it.epoch.0 -= 1, ErrorCode::STALE_BROKER_EPOCH),
         (|it| it.proposals[0].partition.topic = Uuid(99), ErrorCode::UNKNOWN_TOPIC_ID),
-        (|it| it.proposals[0].partition.index = 1, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
+        (|it| it.proposals[0].partition.index = 1, ErrorCode::UNKNOWN_TOPIC_OR_self.id()),
         (|it| it.proposals[0].leader_epoch.0 += 1, ErrorCode::NOT_CONTROLLER),
         (|it| it.proposals[0].partition_epoch.0 += 1, ErrorCode::NOT_CONTROLLER),
         (|it| it.proposals[0].leader_epoch.0 -= 1, ErrorCode::FENCED_LEADER_EPOCH),

@@ -33,11 +33,7 @@ fn named_twice() -> Refusal {
 }
 
 impl Draft {
-    pub fn create_topics(
-        &mut self,
-        request: &CreateTopicsRequest,
-        mut new_id: impl FnMut() -> TopicId,
-    ) -> CreateTopicsReply {
+    pub fn create_topics(&mut self, request: &CreateTopicsRequest) -> CreateTopicsReply {
         let size = |topic: &NewTopic| {
             topic.assignments.len().max(self.partition_count(topic).max(1) as usize)
         };
@@ -54,7 +50,7 @@ impl Draft {
                 } else if repeats {
                     Err(named_twice())
                 } else {
-                    self.create_topic(topic, new_id(), &mut placer, request.validate_only)
+                    self.create_topic(topic, self.new_id(), &mut placer, request.validate_only)
                 };
                 created.unwrap_or_else(|refusal| CreatedTopic::refused(topic.name.clone(), refusal))
             },

@@ -1,18 +1,16 @@
 //! What a controller listener serves.
 
+mod admin;
 mod brokers;
+mod decisions;
 mod describe_cluster;
-mod forward;
 mod metadata;
 
 use std::sync::Arc;
 
-use protocol::messages::DescribeClusterRequest;
-use protocol::node::{
-    AllocateProducerIds, AlterPartition, AppendEntries, AwaitController, Forward, HandOver,
-    Heartbeat, InstallSnapshot, PreVote, PullMetadata, RegisterBroker, RequestVote, SurveyVoter,
-};
-use protocol::{BrokerId, Request};
+use protocol::messages::*;
+use protocol::node::*;
+use protocol::{BrokerId, ErrorCode, Request};
 use rpc::{Outcome, Responder, Route, Serve, Session, route};
 
 use crate::active::{Active, Deposed};
@@ -27,36 +25,60 @@ pub struct ControllerSession {
     lifeline_of: Option<BrokerId>,
 }
 
-impl Session for ControllerSession {
-    const ROUTES: &'static [Route<Self>] = &[
-        route::<_, Heartbeat>(),
-        route::<_, AwaitController>(),
-        route::<_, RegisterBroker>(),
-        route::<_, PullMetadata>(),
-        route::<_, AlterPartition>(),
-        route::<_, AllocateProducerIds>(),
-        route::<_, Forward>(),
-        route::<_, DescribeClusterRequest>(),
-        route::<_, AppendEntries>(),
-        route::<_, PreVote>(),
-        route::<_, RequestVote>(),
-        route::<_, InstallSnapshot>(),
-        route::<_, SurveyVoter>(),
-        route::<_, HandOver>(),
-    ];
-}
+macro_rules! dispatch_table {
+    (own: $($own:ty),*; quorum: $($voter:ty),*; admin: $($admin:ty),*;) => {
+        impl Session for ControllerSession {
+            const ROUTES: &'static [Route<Self>] = &[
+                $(route::<_, $own>(),)*
+                $(route::<_, $voter>(),)*
+                $(route::<_, $admin>(),)*
+                route::<_, Forward>(),
+            ];
+        }
 
-macro_rules! served_by_the_quorum {
-    ($($request:ty),*) => {$(
-        impl Serve<$request> for ControllerSession {
-            fn serve(&mut self, request: $request, responder: Responder<$request>) -> Outcome {
+        $(impl Serve<$voter> for ControllerSession {
+            fn serve(&mut self, request: $voter, responder: Responder<$voter>) -> Outcome {
                 self.voter.serve(request, responder)
             }
+        })*
+
+        $(impl Serve<$admin> for ControllerSession {
+            fn serve(&mut self, request: $admin, responder: Responder<$admin>) -> Outcome {
+                self.serve_directly(request, responder)
+            }
+        })*
+
+        impl Serve<Forward> for ControllerSession {
+            fn serve(&mut self, forward: Forward, responder: Responder<Forward>) -> Outcome {
+                $(if forward.api_key == <$admin>::API.key {
+                    return self.serve_forwarded::<$admin>(forward, responder);
+                })*
+                responder.now(&admin::failure(ErrorCode::UNSUPPORTED_VERSION))
+            }
         }
-    )*};
+    };
 }
 
-served_by_the_quorum!(AppendEntries, PreVote, RequestVote, InstallSnapshot, SurveyVoter, HandOver);
+dispatch_table! {
+    own:
+        Heartbeat,
+        AwaitController,
+        RegisterBroker,
+        PullMetadata,
+        AlterPartition,
+        AllocateProducerIds,
+        DescribeClusterRequest;
+    quorum:
+        AppendEntries,
+        PreVote,
+        RequestVote,
+        InstallSnapshot,
+        SurveyVoter,
+        HandOver;
+    admin:
+        CreateTopicsRequest,
+        DeleteTopicsRequest;
+}
 
 impl ControllerSession {
     pub(crate) fn new(controller: Arc<Controller>) -> Self {

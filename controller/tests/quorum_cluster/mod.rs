@@ -167,7 +167,7 @@ impl Cluster {
     pub fn try_start(&mut self, id: usize) -> io::Result<()> {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let host = runtime.block_on(async { host::os::host(Default::default()) })?;
-        let incarnation = Uuid::from_random(host.random_bytes());
+        let incarnation = Uuid::from_random(host.random.bytes());
         let cluster_id = self.cluster_ids[id].map(str::to_owned);
         let identity = Arc::new(Identity::new(BrokerId(id as i32), incarnation, cluster_id));
         let config = QuorumConfig { dir: self.dir_of(id), ..self.config.clone() };

@@ -1,6 +1,6 @@
 //! Making and deleting topics.
 
-use crate::{BrokerId, ErrorCode, Refusal, TopicId, api, messages};
+use crate::{Admin, BrokerId, ErrorCode, Refusal, TopicId, api, messages};
 
 api!(CreateTopics = 19: CreateTopicsRequest => CreateTopicsReply, in 2..=7, flexible from 5);
 api!(DeleteTopics = 20: DeleteTopicsRequest => DeleteTopicsReply, in 1..=6, flexible from 4);
@@ -95,5 +95,31 @@ impl DeleteTopicsRequest {
 impl DeletedTopic {
     pub fn refused(DoomedTopic { name, id }: DoomedTopic, refusal: Refusal) -> Self {
         Self { name, id, error: refusal.code, error_message: Some(refusal.message) }
+    }
+}
+
+impl Admin for CreateTopicsRequest {
+    fn refused(&self, refusal: &Refusal) -> CreateTopicsReply {
+        let topics = self
+            .topics
+            .iter()
+            .map(|topic| CreatedTopic::refused(topic.name.clone(), refusal.clone()));
+        CreateTopicsReply { topics: topics.collect(), ..Default::default() }
+    }
+
+    fn timeout_ms(&self) -> i32 {
+        self.timeout_ms
+    }
+}
+
+impl Admin for DeleteTopicsRequest {
+    fn refused(&self, refusal: &Refusal) -> DeleteTopicsReply {
+        let topics =
+            self.doomed().into_iter().map(|topic| DeletedTopic::refused(topic, refusal.clone()));
+        DeleteTopicsReply { topics: topics.collect(), ..Default::default() }
+    }
+
+    fn timeout_ms(&self) -> i32 {
+        self.timeout_ms
     }
 }
