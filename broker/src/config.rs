@@ -12,7 +12,8 @@ pub struct PartitionConfig {
 
 impl PartitionConfig {
     pub fn new(node: &NodeConfig, image: &Image, overrides: &Overrides) -> Self {
-        let topic = image.layers(&node.settings).topic_config(overrides);
+        let layers = image.layers(node);
+        let topic = layers.topic_config(overrides);
         let log = LogConfig {
             segment_bytes: topic.segment_bytes,
             segment_ms: topic.segment_ms,
@@ -21,7 +22,7 @@ impl PartitionConfig {
             retention_ms: topic.retention_ms,
             retention_bytes: topic.retention_bytes,
             sync_every_append: topic.flush_messages == Some(1) || topic.flush_ms == Some(0),
-            producer_expiry_ms: node.producer_id_expiration.as_millis() as i64,
+            producer_expiry_ms: layers.live_config().producer_expiry_ms,
             ..LogConfig::default()
         };
         Self { topic, log }

@@ -15,7 +15,7 @@ use tracing::{debug, warn};
 use crate::Broker;
 use crate::partition::{Followed, Partition};
 
-/// A new leader waits only 200 ms for our report, so the first retries come quickly.
+/// A new leader holds its clients until it has our report, so the first retries come quickly.
 const FIRST_BACKOFF: Duration = Duration::from_millis(1);
 const MAX_BACKOFF: Duration = Duration::from_millis(100);
 const FAULT_BACKOFF: Duration = Duration::from_secs(1);

@@ -73,35 +73,40 @@ impl Broker {
 
     /// A checkpoint is only a lower bound for after a crash, so a failed one is no reason to stop.
     async fn write_checkpoints(self: &Arc<Self>) {
-        let mut written = vec![Vec::new(); self.dirs.len()];
         loop {
             sleep(self.config.high_watermark_checkpoint_interval).await;
-            let turn = self.checkpointing.clone().lock_owned().await;
-            let mut current: Vec<Vec<Checkpoint>> = vec![Vec::new(); self.dirs.len()];
-            for partition in self.view.load_full().partitions() {
-                let last = || {
-                    written[partition.dir]
-                        .iter()
-                        .find(|it: &&Checkpoint| it.partition == partition.name.partition)
-                };
-                let checkpoint = partition.checkpoint().or_else(|| last().cloned());
-                current[partition.dir].extend(checkpoint.filter(|it| it.high_watermark.0 > 0));
-            }
-            let dirs = self.dirs.clone();
-            let write_changed = move || {
-                let _held_until_written = turn;
-                for ((dir, current), written) in dirs.iter().zip(current).zip(&mut written) {
-                    if current != *written {
-                        match dir.write_checkpoints(&current) {
-                            Ok(()) => *written = current,
-                            Err(error) => warn!("cannot checkpoint the high watermarks: {error}"),
-                        }
+            self.checkpoint().await;
+        }
+    }
+
+    /// Stores each partition's watermark and start, if any has changed. False if that failed.
+    pub(crate) async fn checkpoint(&self) -> bool {
+        let mut written = self.checkpoints.clone().lock_owned().await;
+        if written.is_empty() {
+            return false;
+        }
+        let mut current: Vec<Vec<Checkpoint>> = vec![Vec::new(); self.dirs.len()];
+        for partition in self.view.load_full().partitions() {
+            let last = || {
+                written[partition.dir].iter().find(|it| it.partition == partition.name.partition)
+            };
+            let checkpoint = partition.checkpoint().or_else(|| last().cloned());
+            current[partition.dir].extend(checkpoint.filter(|it| it.high_watermark.0 > 0));
+        }
+        let dirs = self.dirs.clone();
+        let write_changed = move || {
+            for ((dir, current), written) in dirs.iter().zip(current).zip(written.iter_mut()) {
+                if current != *written {
+                    match dir.write_checkpoints(&current) {
+                        Ok(()) => *written = current,
+                        Err(error) => return Err(error),
                     }
                 }
-                written
-            };
-            written = self.host.blocking(write_changed).await;
-        }
+            }
+            Ok(())
+        };
+        let outcome = self.host.blocking(write_changed).await;
+        outcome.inspect_err(|error| warn!("cannot checkpoint the high watermarks: {error}")).is_ok()
     }
 }
 

@@ -14,6 +14,7 @@ mod life;
 mod partition;
 mod reconcile;
 mod recovery;
+mod throttle;
 mod view;
 mod watcher;
 
@@ -55,8 +56,9 @@ pub struct Broker {
     /// Set when this process is first unfenced. Only then does it answer clients.
     is_ready: Watch<bool>,
     is_draining: AtomicBool,
-    /// Held while checkpoints are written, so that the last ones are not overwritten by older.
-    checkpointing: Arc<tokio::sync::Mutex<()>>,
+    /// What each directory's checkpoints last said. Held while they are written, so that newer ones
+    /// are not overwritten by older.
+    checkpoints: Arc<tokio::sync::Mutex<Vec<Vec<storage::Checkpoint>>>>,
 }
 
 impl Broker {
@@ -71,7 +73,7 @@ impl Broker {
         let link = Link::start(host.clone(), identity.clone(), &config.voters);
         Arc::new(Self {
             storage: Storage::new(host.clone(), limits),
-            commons: Arc::new(Commons::new(host.clone())),
+            commons: Arc::new(Commons::new(host.clone(), &config)),
             view: ArcSwap::default(),
             status: Arc::default(),
             forwarder: Forwarder::new(link.clone()),
@@ -80,7 +82,7 @@ impl Broker {
             slow_checks: Arc::new(tokio::sync::Semaphore::new(MAX_SLOW_CHECKS)),
             is_ready: Watch::default(),
             is_draining: AtomicBool::new(false),
-            checkpointing: Arc::default(),
+            checkpoints: Arc::new(vec![Vec::new(); dirs.len()].into()),
             host,
             identity,
             config,

@@ -17,8 +17,8 @@ use crate::Broker;
 use crate::reconcile::Reconciler;
 use crate::recovery::Recovered;
 
-/// Long enough for a silent follower to be fenced out of the ISR.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(3);
+/// Long enough for slow followers to be dropped from the ISR.
+const DRAIN_PATIENCE: Duration = Duration::from_millis(replication::DRAIN_TIMEOUT_MS + 1000);
 const DRAIN_POLL: Duration = Duration::from_millis(1);
 /// Without it, the last nodes of a cluster that is stopped at once would wait for ever.
 const QUORUM_PATIENCE: Duration = Duration::from_secs(5);
@@ -34,6 +34,7 @@ impl Broker {
             listeners: self.config.advertised.clone(),
             rack: self.config.rack.clone(),
             previous_epoch: recovered.clean_epoch.unwrap_or_default(),
+            features: protocol::features::supported(),
             heartbeat_interval_ms: self.config.heartbeat_interval.as_millis() as u32,
         };
         Lifeline::start(self.link.clone(), self.config.clone(), request, self.status.clone());
@@ -85,8 +86,14 @@ impl Broker {
         let mut reconciler = Reconciler::new(self.clone(), epoch);
         loop {
             // Newer metadata would have it act for its successor.
-            if image.brokers.get(&me).is_none_or(|registered| registered.epoch != epoch) {
-                return Err(io::Error::other(Lifeline::superseded(me)));
+            match image.brokers.get(&me) {
+                Some(registered) if registered.epoch == epoch => {}
+                Some(_) => return Err(io::Error::other(Lifeline::superseded(me))),
+                None => {
+                    return Err(io::Error::other(format!(
+                        "an operator has unregistered broker {me}: start it to register it again"
+                    )));
+                }
             }
             let (offset, is_active) = (image.offset, image.is_active(me));
             reconciler.apply(image, &changes, &mut recovered.logs);
@@ -105,8 +112,8 @@ impl Broker {
             && self.config.settings.is_explicit(KEY)
         {
             warn!(
-                "{KEY}={own} has no effect: all brokers must agree on it, so they use the cluster's \
-                 value, {clusters}, which its first controller set; set it on each topic instead"
+                "{KEY}={own} has no effect: the cluster's value, {clusters}, comes before it; change that with \
+                 kafka-configs.sh --alter --entity-type brokers --entity-default"
             );
         }
     }
@@ -117,7 +124,7 @@ impl Broker {
         }
         info!("handing over this broker's partitions");
         self.is_draining.store(true, Ordering::Relaxed);
-        self.view.load().partitions().for_each(|partition| partition.begin_draining());
+        self.view.load().partitions().for_each(|partition| partition.begin_stopping());
         let undrained =
             || self.view.load().partitions().filter(|partition| !partition.is_drained()).count();
         let drained = async {

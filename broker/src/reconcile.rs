@@ -46,6 +46,9 @@ impl Reconciler {
         let me = self.broker.config.node_id;
         let assigned = |id| image.partition(id).filter(|(_, state)| state.replicas.contains(&me));
         let affected = affected(&view, changes);
+        if changes.everything {
+            self.broker.commons.set_rates(image.layers(&self.broker.config).live_config());
+        }
 
         // Removals come first: a topic made again under the same name needs the same directory.
         for (_, stray) in unclaimed.extract_if(.., |&id, _| assigned(id).is_none()) {
@@ -108,7 +111,7 @@ impl Reconciler {
         };
         let mut replica = Replica::new(policy, log.end(), high_watermark);
         if self.broker.is_draining() {
-            replica.begin_draining();
+            replica.begin_stopping(&mut Default::default());
         }
         let partition =
             Partition::new(self.broker.commons.clone(), name, dir, config.clone(), replica);
@@ -170,5 +173,6 @@ fn assignment(image: &Image, state: &metadata::Partition, config: &PartitionConf
         members: members.collect(),
         min_isr: effective_min_isr(config.topic.min_insync_replicas, state.replicas.len()),
         is_recovering: state.is_recovering,
+        is_handing_over: state.successor.is_some(),
     }
 }

@@ -201,7 +201,9 @@ impl Broker {
         }
         let closes = stream::iter(logs).map(|log| self.host.blocking(move || log.close()));
         closes.buffer_unordered(MAX_PARALLEL_CLOSES).try_collect::<()>().await?;
-        let _turn = self.checkpointing.lock().await;
+        // An empty list tells a later DeleteRecords that these are the last.
+        let mut written = self.checkpoints.lock().await;
+        written.clear();
         for (dir, checkpoints) in self.dirs.iter().cloned().zip(checkpoints) {
             let finish = move || {
                 dir.write_checkpoints(&checkpoints)?;

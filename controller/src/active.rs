@@ -10,7 +10,7 @@ use tracing::info;
 
 use crate::decide::Draft;
 use crate::sessions::Sessions;
-use crate::{Controller, watchdog};
+use crate::{Controller, recovery, watchdog};
 
 /// Decisions that wait while a batch commits. They all go into the next.
 const MAX_WAITING_DECISIONS: usize = 1024;
@@ -85,10 +85,19 @@ impl Controller {
             biased;
             ended = self.commit_decisions(waiting) => ended,
             ended = watchdog::run(self, &active) => ended,
+            ended = recovery::run(self, &active) => ended,
+            ended = self.rebalance(&active) => ended,
         }
     }
 
-    fn draft(&self) -> Draft {
+    async fn rebalance(&self, active: &Active) -> Result<(), Deposed> {
+        loop {
+            tokio::time::sleep(self.config.rebalance_interval.unwrap_or(Duration::MAX)).await;
+            active.decide_alone(Draft::rebalance).await?;
+        }
+    }
+
+    pub(crate) fn draft(&self) -> Draft {
         Draft::new(self.image(), self.config.clone(), self.host.random.clone())
     }
 

@@ -8,6 +8,7 @@ mod active;
 mod committed;
 mod decide;
 pub mod quorum;
+mod recovery;
 mod service;
 mod sessions;
 mod watchdog;

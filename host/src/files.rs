@@ -33,6 +33,11 @@ pub trait FileSystem: Send + Sync {
     fn remove_dir_all(&self, path: &Path) -> io::Result<()>;
     /// Makes the creations, renames and removals in `dir` durable.
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
+
+    /// The size of the volume that holds `dir`, and how much of it is free to use, in bytes.
+    fn space(&self, _dir: &Path) -> io::Result<(u64, u64)> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 }
 
 pub trait File: Send + Sync {

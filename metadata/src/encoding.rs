@@ -1,136 +1,24 @@
-//! Batches and snapshots as protocol buffers, on disk and between nodes. Tags are permanent.
+//! Batches and snapshots, to and from their stored form.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use prost::{Message, Oneof};
+use prost::Message;
+use protocol::messages::FeatureRange;
 use protocol::node::AdvertisedListener;
 use protocol::{
     Address, BrokerEpoch, BrokerId, LeaderEpoch, PartitionEpoch, PartitionId, Uuid,
     check_topic_name,
 };
 
+use crate::stored::*;
 use crate::{
     Broker, BrokerState, Cluster, Image, MetadataError, Partition, Record, RecordBatch, Scope,
 };
 
-/// A batch, with its base offset, or a snapshot, with its image's offset.
-#[derive(Message)]
-struct Stored {
-    #[prost(uint64, tag = "1")]
-    offset: u64,
-    #[prost(fixed64, tag = "2")]
-    nonce: u64,
-    #[prost(message, repeated, tag = "3")]
-    records: Vec<StoredRecord>,
-}
-
-#[derive(Message)]
-struct StoredRecord {
-    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7")]
-    kind: Option<Kind>,
-}
-
-#[derive(Oneof)]
-enum Kind {
-    #[prost(message, tag = "1")]
-    Cluster(Named),
-    #[prost(message, tag = "2")]
-    Broker(StoredBroker),
-    #[prost(message, tag = "3")]
-    Topic(Named),
-    #[prost(message, tag = "4")]
-    RemoveTopic(StoredUuid),
-    #[prost(message, tag = "5")]
-    Partition(StoredPartition),
-    #[prost(message, tag = "6")]
-    Setting(StoredSetting),
-    #[prost(int64, tag = "7")]
-    NextProducerId(i64),
-}
-
-#[derive(Clone, Copy, Message)]
-struct StoredUuid {
-    #[prost(fixed64, tag = "1")]
-    high: u64,
-    #[prost(fixed64, tag = "2")]
-    low: u64,
-}
-
-#[derive(Message)]
-struct Named {
-    #[prost(message, required, tag = "1")]
-    uuid: StoredUuid,
-    #[prost(string, tag = "2")]
-    name: String,
-}
-
-#[derive(Message)]
-struct StoredBroker {
-    #[prost(int32, tag = "1")]
-    id: i32,
-    #[prost(int64, tag = "2")]
-    epoch: i64,
-    #[prost(message, required, tag = "3")]
-    incarnation: StoredUuid,
-    #[prost(message, repeated, tag = "4")]
-    listeners: Vec<StoredListener>,
-    #[prost(string, optional, tag = "5")]
-    rack: Option<String>,
-    #[prost(uint32, tag = "6")]
-    heartbeat_interval_ms: u32,
-    #[prost(uint32, tag = "7")]
-    state: u32,
-}
-
-#[derive(Message)]
-struct StoredListener {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(string, tag = "2")]
-    host: String,
-    #[prost(uint32, tag = "3")]
-    port: u32,
-}
-
-#[derive(Message)]
-struct StoredPartition {
-    #[prost(message, required, tag = "1")]
-    topic: StoredUuid,
-    #[prost(int32, tag = "2")]
-    index: i32,
-    #[prost(int32, repeated, tag = "3")]
-    replicas: Vec<i32>,
-    #[prost(int32, repeated, tag = "4")]
-    isr: Vec<i32>,
-    #[prost(int32, repeated, tag = "5")]
-    elr: Vec<i32>,
-    #[prost(sint32, tag = "6")]
-    leader: i32,
-    #[prost(sint32, tag = "7")]
-    last_known_leader: i32,
-    #[prost(int32, tag = "8")]
-    leader_epoch: i32,
-    #[prost(int32, tag = "9")]
-    partition_epoch: i32,
-    #[prost(bool, tag = "10")]
-    is_recovering: bool,
-}
-
-#[derive(Message)]
-struct StoredSetting {
-    #[prost(uint32, tag = "1")]
-    scope: u32,
-    #[prost(message, optional, tag = "2")]
-    topic: Option<StoredUuid>,
-    #[prost(string, tag = "3")]
-    key: String,
-    #[prost(string, optional, tag = "4")]
-    value: Option<String>,
-}
-
 const CLUSTER_SCOPE: u32 = 0;
 const TOPIC_SCOPE: u32 = 1;
+const BROKER_SCOPE: u32 = 2;
 
 impl From<Uuid> for StoredUuid {
     fn from(id: Uuid) -> Self {
@@ -166,14 +54,31 @@ fn store(record: &Record) -> StoredRecord {
             leader_epoch: state.leader_epoch.0,
             partition_epoch: state.partition_epoch.0,
             is_recovering: state.is_recovering,
+            once_complete: ids(&state.once_complete),
+            adding: ids(&state.adding),
+            removing: ids(&state.removing),
+            successor: state.successor.is_some().then_some(state.successor.0),
         }),
         Record::Setting { scope, key, value } => {
-            let (scope, topic) = match *scope {
-                Scope::Cluster => (CLUSTER_SCOPE, None),
-                Scope::Topic(id) => (TOPIC_SCOPE, Some(id.into())),
+            let (scope, topic, broker) = match *scope {
+                Scope::Cluster => (CLUSTER_SCOPE, None, 0),
+                Scope::Broker(id) => (BROKER_SCOPE, None, id.0),
+                Scope::Topic(id) => (TOPIC_SCOPE, Some(id.into()), 0),
             };
-            Kind::Setting(StoredSetting { scope, topic, key: key.clone(), value: value.clone() })
+            Kind::Setting(StoredSetting {
+                scope,
+                topic,
+                key: key.clone(),
+                value: value.clone(),
+                broker,
+            })
         }
+        Record::RemoveBroker(id) => Kind::RemoveBroker(id.0),
+        Record::Feature { name, level, epoch } => Kind::Feature(StoredFeature {
+            name: name.clone(),
+            level: (*level).into(),
+            epoch: *epoch,
+        }),
         Record::NextProducerId(next) => Kind::NextProducerId(*next),
     };
     StoredRecord { kind: Some(kind) }
@@ -190,6 +95,11 @@ fn store_broker(broker: &Broker) -> StoredBroker {
         listeners: listeners.collect(),
         rack: broker.rack.clone(),
         heartbeat_interval_ms: broker.heartbeat_interval_ms,
+        features: broker
+            .features
+            .iter()
+            .map(|it| StoredRange { name: it.name.clone(), min: it.min.into(), max: it.max.into() })
+            .collect(),
         state: match broker.state {
             BrokerState::Fenced => 0,
             BrokerState::Active => 1,
@@ -223,15 +133,24 @@ fn load(record: StoredRecord) -> Result<Record, MetadataError> {
                 leader_epoch: LeaderEpoch(stored.leader_epoch),
                 partition_epoch: PartitionEpoch(stored.partition_epoch),
                 is_recovering: stored.is_recovering,
+                once_complete: ids(stored.once_complete),
+                adding: ids(stored.adding),
+                removing: ids(stored.removing),
+                successor: stored.successor.map(BrokerId).unwrap_or_default(),
             }),
         },
-        Kind::Setting(StoredSetting { scope, topic, key, value }) => {
+        Kind::Setting(StoredSetting { scope, topic, key, value, broker }) => {
             let scope = match (scope, topic) {
                 (CLUSTER_SCOPE, None) => Scope::Cluster,
+                (BROKER_SCOPE, None) => Scope::Broker(BrokerId(broker)),
                 (TOPIC_SCOPE, Some(id)) => Scope::Topic(id.into()),
                 _ => return Err(MetadataError::FromNewerRelease),
             };
             Record::Setting { scope, key, value }
+        }
+        Kind::RemoveBroker(id) => Record::RemoveBroker(BrokerId(id)),
+        Kind::Feature(StoredFeature { name, level, epoch }) => {
+            Record::Feature { name, level: level as i16, epoch }
         }
         Kind::NextProducerId(next) => Record::NextProducerId(next),
     })
@@ -248,6 +167,11 @@ fn load_broker(stored: StoredBroker) -> Result<Broker, MetadataError> {
         listeners: listeners.collect(),
         rack: stored.rack,
         heartbeat_interval_ms: stored.heartbeat_interval_ms,
+        features: stored
+            .features
+            .into_iter()
+            .map(|it| FeatureRange { name: it.name, min: it.min as i16, max: it.max as i16 })
+            .collect(),
         state: match stored.state {
             0 => BrokerState::Fenced,
             1 => BrokerState::Active,

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use imbl::{OrdMap, Vector};
+use protocol::features::ELR_VERSION;
+use protocol::messages::{FeatureRange, FinalizedFeature};
 use protocol::node::AdvertisedListener;
 use protocol::{
     Address, BrokerEpoch, BrokerId, LeaderEpoch, PartitionEpoch, PartitionId, TopicId, Uuid,
 };
 
-use crate::settings::{Layers, Overrides, Settings};
+use crate::settings::{Layers, NodeConfig, Overrides};
 use crate::{MetadataError, Record, Scope};
 
 /// Cheap to copy: copies share what neither has changed.
@@ -25,6 +27,10 @@ pub struct Image {
     dotted_names: OrdMap<String, Arc<str>>,
     /// Defaults for every broker.
     pub cluster_settings: Arc<Overrides>,
+    pub broker_settings: OrdMap<BrokerId, Arc<Overrides>>,
+    /// Those that are on, with their levels.
+    pub features: OrdMap<String, i16>,
+    pub features_epoch: i64,
     pub next_producer_id: i64,
 }
 
@@ -46,6 +52,7 @@ pub struct Broker {
     pub listeners: Vec<AdvertisedListener>,
     pub rack: Option<String>,
     pub heartbeat_interval_ms: u32,
+    pub features: Vec<FeatureRange>,
     pub state: BrokerState,
 }
 
@@ -106,6 +113,19 @@ pub struct Partition {
     pub partition_epoch: PartitionEpoch,
     /// The leader was elected uncleanly and has not reported since.
     pub is_recovering: bool,
+    /// Those that held every committed record and may still, though nothing vouches for it any more.
+    pub once_complete: Vec<BrokerId>,
+    /// During a reassignment: the replicas that it brought, and those that it will take away.
+    pub adding: Vec<BrokerId>,
+    pub removing: Vec<BrokerId>,
+    /// Who is to lead once the leader has drained. Only a new leader epoch clears it.
+    pub successor: BrokerId,
+}
+
+impl Partition {
+    pub fn is_reassigning(&self) -> bool {
+        !(self.adding.is_empty() && self.removing.is_empty())
+    }
 }
 
 impl Image {
@@ -136,10 +156,41 @@ impl Image {
         self.brokers.get(&id).is_some_and(|broker| broker.state == BrokerState::Active)
     }
 
-    /// The settings in force on a node whose own are `node`.
-    pub fn layers<'a>(&'a self, node: &'a Settings) -> Layers<'a> {
-        static NO_OVERRIDES: Overrides = Overrides::new();
-        Layers { node, cluster: &self.cluster_settings, broker: &NO_OVERRIDES }
+    /// The settings in force on a node.
+    pub fn layers<'a>(&'a self, node: &'a NodeConfig) -> Layers<'a> {
+        Layers {
+            node: &node.settings,
+            cluster: &self.cluster_settings,
+            broker: self.settings(Scope::Broker(node.node_id)),
+        }
+    }
+
+    pub fn settings(&self, scope: Scope) -> &Overrides {
+        static NONE: Overrides = Overrides::new();
+        let stored = match scope {
+            Scope::Cluster => Some(&self.cluster_settings),
+            Scope::Broker(id) => self.broker_settings.get(&id),
+            Scope::Topic(id) => self.topics.get(&id).map(|topic| &topic.settings),
+        };
+        stored.map_or(&NONE, |settings| settings)
+    }
+
+    pub fn feature_level(&self, name: &str) -> i16 {
+        self.features.get(name).copied().unwrap_or(0)
+    }
+
+    pub fn has_elr(&self) -> bool {
+        self.feature_level(ELR_VERSION) > 0
+    }
+
+    /// As ApiVersions shows them, with their epoch.
+    pub fn finalized_features(&self) -> (i64, Vec<FinalizedFeature>) {
+        let each = self.features.iter().map(|(name, &level)| FinalizedFeature {
+            name: name.clone(),
+            max_level: level,
+            min_level: level,
+        });
+        (self.features_epoch, each.collect())
     }
 
     /// The one way in which an image changes, on controllers and brokers alike.
@@ -171,11 +222,20 @@ impl Image {
             Record::Setting { scope, key, value } => {
                 let settings = Arc::make_mut(match scope {
                     Scope::Cluster => &mut self.cluster_settings,
+                    Scope::Broker(id) => self.broker_settings.entry(id).or_default(),
                     Scope::Topic(id) => &mut self.topic_mut(id)?.settings,
                 });
                 match value {
                     Some(value) => settings.insert(key, value),
                     None => settings.remove(&key),
+                };
+            }
+            Record::RemoveBroker(id) => drop(self.brokers.remove(&id)),
+            Record::Feature { name, level, epoch } => {
+                self.features_epoch = epoch;
+                match level {
+                    0 => self.features.remove(&name),
+                    _ => self.features.insert(name, level),
                 };
             }
             Record::NextProducerId(next) => self.next_producer_id = next,
@@ -198,6 +258,15 @@ impl Image {
             self.cluster.clone().map(Record::Cluster).into_iter().collect();
         records.push(Record::NextProducerId(self.next_producer_id));
         records.extend(settings(Scope::Cluster, &self.cluster_settings));
+        for (&id, overrides) in &self.broker_settings {
+            records.extend(settings(Scope::Broker(id), overrides));
+        }
+        let epoch = self.features_epoch;
+        records.extend(self.features.clone().into_iter().map(|(name, level)| Record::Feature {
+            name,
+            level,
+            epoch,
+        }));
         records.extend(self.brokers.values().cloned().map(Record::Broker));
         for topic in self.topics.values() {
             records.push(Record::Topic { id: topic.id, name: topic.name.clone() });

@@ -2,10 +2,12 @@
 //!
 //! Controllers and brokers build the same [`Image`] from the same records, through one `apply`.
 
+mod describe;
 mod encoding;
 mod image;
 mod record;
 pub mod settings;
+mod stored;
 
 pub use image::{Broker, BrokerState, Cluster, Image, Partition, Topic, is_internal_topic};
 pub use record::{Changes, Record, RecordBatch, Scope};

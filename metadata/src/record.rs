@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use protocol::{PartitionId, TopicId};
+use protocol::features::FIRST_METADATA_VERSION;
+use protocol::{BrokerId, PartitionId, TopicId};
 
 use crate::{Broker, Cluster, Partition};
 
@@ -17,11 +18,32 @@ pub enum Record {
     Partition { id: PartitionId, state: Arc<Partition> },
     Setting { scope: Scope, key: String, value: Option<String> },
     NextProducerId(i64),
+    RemoveBroker(BrokerId),
+    Feature { name: String, level: i16, epoch: i64 },
+}
+
+impl Record {
+    /// The `metadata.version` from which every node can read it. A controller writes no record
+    /// before the cluster has that level, which is what lets old and new nodes run side by side.
+    pub fn first_metadata_version(&self) -> i16 {
+        match self {
+            // These found a cluster, and so come before any level.
+            Self::Cluster(_) | Self::Feature { .. } => 0,
+            Self::Broker(_)
+            | Self::RemoveBroker(_)
+            | Self::Topic { .. }
+            | Self::RemoveTopic(_)
+            | Self::Partition { .. }
+            | Self::Setting { .. }
+            | Self::NextProducerId(_) => FIRST_METADATA_VERSION,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     Cluster,
+    Broker(BrokerId),
     Topic(TopicId),
 }
 
@@ -47,14 +69,19 @@ pub struct Changes {
 impl Changes {
     pub fn note(&mut self, record: &Record) {
         match record {
-            Record::Broker(_) | Record::Setting { scope: Scope::Cluster, .. } => {
+            Record::Broker(_)
+            | Record::RemoveBroker(_)
+            | Record::Setting { scope: Scope::Cluster | Scope::Broker(_), .. } => {
                 self.everything = true
             }
             Record::RemoveTopic(id) | Record::Setting { scope: Scope::Topic(id), .. } => {
                 self.topics.insert(*id);
             }
             Record::Partition { id, .. } => drop(self.partitions.insert(*id)),
-            Record::Cluster(_) | Record::Topic { .. } | Record::NextProducerId(_) => {}
+            Record::Cluster(_)
+            | Record::Topic { .. }
+            | Record::NextProducerId(_)
+            | Record::Feature { .. } => {}
         }
     }
 }

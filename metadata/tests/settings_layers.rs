@@ -4,7 +4,7 @@ use protocol::ErrorCode;
 use protocol::messages::DescribedConfig;
 use protocol::records::{Codec, Compression, Rules};
 use tidemark_metadata::settings::{
-    Layers, Overrides, Query, Settings, TopicConfig, check_topic_overrides,
+    Layers, Overrides, Query, Settings, ThrottledReplicas, TopicConfig, check_topic_overrides,
 };
 
 /// Settings are given as `key=value`, separated by white space.
@@ -39,6 +39,9 @@ fn summary(described: Vec<DescribedConfig>) -> String {
 #[test]
 fn a_topic_has_kafkas_defaults() {
     let expected = TopicConfig {
+        allows_deleting_records: true,
+        throttled_leaders: ThrottledReplicas::Listed(Default::default()),
+        throttled_followers: ThrottledReplicas::Listed(Default::default()),
         rules: Rules {
             max_batch_bytes: 1_048_588,
             compression: None,
@@ -132,7 +135,7 @@ fn a_topics_settings_are_checked_as_kafka_checks_them() {
     #[rustfmt::skip]
     let cases = [
         ("segment.bytes=1048576 retention.ms=-1 remote.storage.enable=false", Ok(0)),
-        ("cleanup.policy=compact preallocate=true leader.replication.throttled.replicas=0:1,1:2", Ok(3)),
+        ("cleanup.policy=compact preallocate=true leader.replication.throttled.replicas=0:1,1:2", Ok(2)),
         ("retention.mss=1", Err("Unknown topic config name: retention.mss; the nearest is retention.ms")),
         ("log.roll.ms=1", Err("the nearest is segment.ms")),
         ("retention.ms=soon", Err("use a whole number from -1")),

@@ -66,10 +66,16 @@ codes! {
     UNSUPPORTED_COMPRESSION_TYPE = 76,
     STALE_BROKER_EPOCH = 77,
     OFFSET_NOT_AVAILABLE = 78,
+    PREFERRED_LEADER_NOT_AVAILABLE = 80,
+    ELIGIBLE_LEADERS_NOT_AVAILABLE = 83,
+    ELECTION_NOT_NEEDED = 84,
+    NO_REASSIGNMENT_IN_PROGRESS = 85,
     INVALID_RECORD = 87,
+    THROTTLING_QUOTA_EXCEEDED = 89,
     INVALID_UPDATE_VERSION = 95,
     UNKNOWN_TOPIC_ID = 100,
     DUPLICATE_BROKER_REGISTRATION = 101,
+    BROKER_ID_NOT_REGISTERED = 102,
     INCONSISTENT_CLUSTER_ID = 104,
     FETCH_SESSION_TOPIC_ID_ERROR = 106,
     INELIGIBLE_REPLICA = 107,
@@ -110,4 +116,9 @@ impl Wire for ErrorCode {
 pub struct Refusal {
     pub code: ErrorCode,
     pub message: String,
+}
+
+/// An outcome as the two fields of a reply.
+pub fn code_and_message(outcome: Result<(), Refusal>) -> (ErrorCode, Option<String>) {
+    outcome.err().map_or((ErrorCode::NONE, None), |refusal| (refusal.code, Some(refusal.message)))
 }

@@ -6,6 +6,7 @@
 mod api;
 mod declare;
 mod error_code;
+pub mod features;
 mod ids;
 pub mod messages;
 pub mod node;
@@ -13,7 +14,7 @@ pub mod records;
 pub mod wire;
 
 pub use api::{Admin, Api, Request, RequestHeader, decode_reply, encode_reply, encode_request};
-pub use error_code::{ErrorCode, Refusal};
+pub use error_code::{ErrorCode, Refusal, code_and_message};
 pub use ids::{
     Address, BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionEpoch, PartitionId, TopicId,
     Uuid, check_topic_name,

@@ -184,6 +184,86 @@ fn topics_and_settings() {
 }
 
 #[test]
+fn admin_requests() {
+    let altered = AlterConfigsReply { resources: one(), ..Default::default() };
+    let outcomes = || vec![TopicOutcomes { name: "t".into(), partitions: one() }];
+    let some = || Some(vec![TopicPartitions { name: "t".into(), partitions: one() }]);
+    check::<theirs::AlterConfigsRequest, theirs::AlterConfigsResponse, _>(
+        AlterConfigsRequest {
+            resources: vec![ReplacedResource { configs: one(), ..Default::default() }],
+            validate_only: true,
+        },
+        altered.clone(),
+    );
+    check::<theirs::IncrementalAlterConfigsRequest, theirs::IncrementalAlterConfigsResponse, _>(
+        EditConfigsRequest {
+            resources: vec![EditedResource { edits: one(), ..Default::default() }],
+            validate_only: true,
+        },
+        altered,
+    );
+    check::<theirs::ListConfigResourcesRequest, theirs::ListConfigResourcesResponse, _>(
+        ListConfigResourcesRequest { kinds: one() },
+        ListConfigResourcesReply { resources: one(), ..Default::default() },
+    );
+    check::<theirs::CreatePartitionsRequest, theirs::CreatePartitionsResponse, _>(
+        CreatePartitionsRequest {
+            topics: vec![GrownTopic { assignments: Some(one()), ..Default::default() }],
+            ..Default::default()
+        },
+        CreatePartitionsReply { topics: one(), ..Default::default() },
+    );
+    check::<theirs::DeleteRecordsRequest, theirs::DeleteRecordsResponse, _>(
+        DeleteRecordsRequest {
+            topics: vec![TrimTopic { name: "t".into(), partitions: one() }],
+            timeout_ms: 1,
+        },
+        DeleteRecordsReply {
+            topics: vec![TrimmedTopic { name: "t".into(), partitions: one() }],
+            ..Default::default()
+        },
+    );
+    check::<theirs::ElectLeadersRequest, theirs::ElectLeadersResponse, _>(
+        ElectLeadersRequest { topics: some(), ..Default::default() },
+        ElectLeadersReply { topics: outcomes(), ..Default::default() },
+    );
+    check::<
+        theirs::AlterPartitionReassignmentsRequest,
+        theirs::AlterPartitionReassignmentsResponse,
+        _,
+    >(
+        ReassignRequest {
+            topics: vec![ReassignTopic { name: "t".into(), partitions: one() }],
+            ..Default::default()
+        },
+        ReassignReply { topics: outcomes(), ..Default::default() },
+    );
+    check::<theirs::ListPartitionReassignmentsRequest, theirs::ListPartitionReassignmentsResponse, _>(
+        ListReassignmentsRequest { topics: some(), timeout_ms: 1 },
+        ListReassignmentsReply {
+            topics: vec![MovingTopic { name: "t".into(), partitions: one() }],
+            ..Default::default()
+        },
+    );
+    let dir = DescribedLogDir {
+        topics: vec![LogDirTopic { name: "t".into(), partitions: one() }],
+        ..Default::default()
+    };
+    check::<theirs::DescribeLogDirsRequest, theirs::DescribeLogDirsResponse, _>(
+        DescribeLogDirsRequest { topics: some() },
+        DescribeLogDirsReply { dirs: vec![dir], ..Default::default() },
+    );
+    check::<theirs::UnregisterBrokerRequest, theirs::UnregisterBrokerResponse, _>(
+        UnregisterBrokerRequest::default(),
+        Default::default(),
+    );
+    check::<theirs::UpdateFeaturesRequest, theirs::UpdateFeaturesResponse, _>(
+        UpdateFeaturesRequest { updates: one(), ..Default::default() },
+        UpdateFeaturesReply { results: one(), ..Default::default() },
+    );
+}
+
+#[test]
 fn a_count_is_held_against_the_bytes_and_a_limit() {
     let read = |count: i32, bytes: usize| {
         let body = [&count.to_be_bytes()[..], &vec![0; bytes]].concat();

@@ -14,6 +14,8 @@ pub struct Assignment {
     pub min_isr: usize,
     /// The leader was elected uncleanly, and must report before the ISR may grow.
     pub is_recovering: bool,
+    /// The controller wants another leader, once this one has drained. It lasts out the epoch.
+    pub is_handing_over: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,8 +8,10 @@ pub struct Effects {
     pub high_watermark_moved: bool,
     /// Put every waiting fetch and produce through the rules again.
     pub reconsider: bool,
-    /// Call [`crate::Replica::settle_timed_out`] after [`crate::SETTLE_TIMEOUT_MS`].
+    /// Call [`crate::Replica::settle_timed_out`] when clients have been held for long enough.
     pub began_settling: bool,
+    /// Call [`crate::Replica::drain_timed_out`] after [`crate::DRAIN_TIMEOUT_MS`].
+    pub began_draining: bool,
     pub settled: Option<Settlement>,
     /// Send this until the controller gives a verdict.
     pub proposal: Option<Proposal>,
@@ -48,4 +50,6 @@ pub enum IsrChange {
     Remove(Vec<BrokerId>),
     /// The same ISR: it ends a recovery, or outdates the copies of a refused proposal.
     Confirm,
+    /// The same ISR, all of which holds the whole log.
+    Drained,
 }

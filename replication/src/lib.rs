@@ -18,5 +18,5 @@ mod replica;
 
 pub use assignment::{Assignment, Member};
 pub use effects::{Effects, IsrChange, Proposal, Settlement};
-pub use leader::{SETTLE_TIMEOUT_MS, Verdict};
+pub use leader::{DRAIN_TIMEOUT_MS, Verdict};
 pub use replica::{Admission, History, Policy, Replica};

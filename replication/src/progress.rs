@@ -3,6 +3,7 @@ use protocol::Offset;
 /// What a leader has seen of one follower's process in this leader epoch.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Progress {
+    pub log_start: Offset,
     pub log_end: Option<Offset>,
     caught_up_at_ms: Option<u64>,
     /// The leader's log end at the last fetch, and the time.

@@ -40,7 +40,7 @@ pub struct Replica {
     pub(crate) log_end: Offset,
     pub(crate) high_watermark: Offset,
     pub(crate) leadership: Option<Leadership>,
-    pub(crate) is_draining: bool,
+    pub(crate) is_stopping: bool,
 }
 
 impl Replica {
@@ -52,7 +52,7 @@ impl Replica {
             log_end,
             high_watermark: checkpoint.min(log_end),
             leadership: None,
-            is_draining: false,
+            is_stopping: false,
         }
     }
 
@@ -66,6 +66,10 @@ impl Replica {
 
     pub fn high_watermark(&self) -> Offset {
         self.high_watermark
+    }
+
+    pub fn is_in_isr(&self, id: BrokerId) -> bool {
+        self.assignment.isr().any(|member| member.id == id)
     }
 
     pub fn is_leader(&self) -> bool {
@@ -85,6 +89,8 @@ impl Replica {
             }
             sitting => Some(self.begin_epoch(sitting.map(|sitting| sitting.phase), now_ms, out)),
         };
+        let was_asked = old.is_handing_over && old.leader_epoch == self.assignment.leader_epoch;
+        out.began_draining = self.is_leader() && self.assignment.is_handing_over && !was_asked;
         self.review(now_ms, out);
     }
 
@@ -105,6 +111,7 @@ impl Replica {
             },
             progress: fresh.collect(),
             pending: None,
+            is_drain_overdue: false,
         }
     }
 
@@ -122,6 +129,7 @@ impl Replica {
             phase: sitting.phase,
             progress: progress.collect(),
             pending: sitting.pending.filter(|_| !is_decided),
+            is_drain_overdue: sitting.is_drain_overdue,
         }
     }
 
@@ -149,7 +157,7 @@ impl Replica {
     pub fn admit_append(&self, needs_min_isr: bool) -> Admission {
         match self.admit_read(LeaderEpoch::NONE, true) {
             // Refusing once the successor is known lets the refusal name it.
-            Admission::Serve if self.is_draining => Admission::Hold,
+            Admission::Serve if self.is_draining() => Admission::Hold,
             Admission::Serve if needs_min_isr && !self.assignment.has_min_isr() => {
                 Admission::Refuse(ErrorCode::NOT_ENOUGH_REPLICAS)
             }

@@ -45,6 +45,7 @@ impl Story {
                 members: (1..=3).map(member).collect(),
                 min_isr: 2,
                 is_recovering: false,
+                is_handing_over: false,
             },
             now_ms: 1000,
             out: Effects::default(),
@@ -362,12 +363,37 @@ fn an_uncleanly_elected_leader_reports_before_its_isr_grows() {
 fn a_drain_waits_for_every_member_of_the_isr() {
     let mut story = Story::leader(&[1, 2, 3]);
     story.append(5);
-    story.replica.begin_draining();
+    story.learn(|metadata| metadata.is_handing_over = true);
+    assert!(story.out.began_draining);
     assert_eq!(story.replica.admit_append(false), Admission::Hold);
     story.fetch(2, 5);
-    assert!(!story.replica.is_drained());
+    assert_eq!(story.proposed(), None);
     story.fetch(3, 5);
-    assert!(story.replica.is_drained());
+    assert_eq!(story.proposed(), Some(IsrChange::Drained));
+    assert_eq!(story.replica.admit_append(false), Admission::Hold);
+    story.metadata.is_handing_over = false;
+    story.elect(1, &[1, 2, 3]);
+    assert_eq!(story.replica.admit_append(false), Admission::Serve);
+}
+
+#[test]
+fn an_overdue_drain_drops_its_laggards_and_takes_joiners_only_at_the_end() {
+    let mut story = Story::leader(&[1, 2, 3]);
+    story.append(5);
+    story.learn(|metadata| metadata.is_handing_over = true);
+    story.fetch(2, 4);
+    story.replica.drain_timed_out(LeaderEpoch(1), story.now_ms, &mut story.out);
+    assert_eq!(story.proposed(), Some(IsrChange::Remove(vec![BrokerId(2), BrokerId(3)])));
+    story.commit_isr(&[1]);
+    assert_eq!(story.proposed(), Some(IsrChange::Drained));
+
+    let mut stopping = Story::leader(&[1]);
+    stopping.append(5);
+    stopping.replica.begin_stopping(&mut stopping.out);
+    stopping.fetch(2, 4);
+    assert_eq!(stopping.proposed(), None);
+    stopping.fetch(2, 5);
+    assert_eq!(stopping.proposed(), Some(IsrChange::Add(BrokerId(2))));
 }
 
 #[test]

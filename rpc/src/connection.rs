@@ -108,7 +108,7 @@ impl<S: Session> Served<S> {
     fn dispatch(&mut self, header: RequestHeader, rest: Bytes) -> Result<Outcome, String> {
         let RequestHeader { key, version, .. } = header;
         let (api, outcome) = if key == ApiVersionsRequest::API.key {
-            (ApiVersionsRequest::API, versions::answer::<S>(&self.identity, header, rest))
+            (ApiVersionsRequest::API, versions::answer(&self.session, &self.identity, header, rest))
         } else if key == Hello::API.key {
             (Hello::API, header.body(rest).map(|theirs| self.greet(header, &theirs)))
         } else {

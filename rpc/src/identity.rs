@@ -27,6 +27,7 @@ impl Identity {
             cluster_id: self.cluster_id.get().cloned(),
             node_id: self.node_id,
             incarnation: self.incarnation,
+            features: protocol::features::supported(),
         }
     }
 

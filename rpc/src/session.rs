@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 
 use bytes::Bytes;
 use host::BoxFuture;
+use protocol::messages::FinalizedFeature;
 use protocol::wire::{DecodeError, Frame};
 use protocol::{Api, Request, RequestHeader, encode_reply};
 
@@ -11,6 +12,11 @@ use protocol::{Api, Request, RequestHeader, encode_reply};
 pub trait Session: Send + Sized + 'static {
     /// The dispatch table. ApiVersions lists exactly these; it and Hello need no row.
     const ROUTES: &'static [Route<Self>];
+
+    /// The cluster's feature levels, and the epoch in which they last changed.
+    fn features(&self) -> (i64, Vec<FinalizedFeature>) {
+        (-1, Vec::new())
+    }
 
     /// While the server is not ready for clients: a wait that says whether it became so.
     /// Other nodes are never held.

@@ -9,31 +9,36 @@ use protocol::{Api, ErrorCode, Request, RequestHeader};
 use crate::{Identity, Outcome, Responder, Session};
 
 pub(crate) fn answer<S: Session>(
+    session: &S,
     identity: &Identity,
     header: RequestHeader,
     rest: Bytes,
 ) -> Result<Outcome, DecodeError> {
     let own = ApiVersionsRequest::API;
-    let reply = |header, error, apis| {
-        Responder::<ApiVersionsRequest>::to(header).now(&ApiVersionsReply {
-            error,
-            apis,
-            ..Default::default()
-        })
-    };
     if !own.serves(header.version) {
         // Every client can read version 0, and learns from it which version to try.
-        let header = RequestHeader { version: 0, ..header };
-        return Ok(reply(header, ErrorCode::UNSUPPORTED_VERSION, vec![range(own)]));
+        let refusal = ApiVersionsReply {
+            error: ErrorCode::UNSUPPORTED_VERSION,
+            apis: vec![range(own)],
+            ..Default::default()
+        };
+        return Ok(Responder::<ApiVersionsRequest>::to(RequestHeader { version: 0, ..header })
+            .now(&refusal));
     }
-    let error = check(&header.body(rest)?, header.version, identity);
-    let mut apis = Vec::new();
-    if !error.is_error() {
+    let mut reply = ApiVersionsReply {
+        error: check(&header.body(rest)?, header.version, identity),
+        ..Default::default()
+    };
+    if !reply.error.is_error() {
         let routed = S::ROUTES.iter().map(|route| route.api).filter(|api| !is_node_api(api.key));
-        apis.extend(routed.chain([own]).map(range));
-        apis.sort_by_key(|api| api.key);
+        reply.apis.extend(routed.chain([own]).map(range));
+        reply.apis.sort_by_key(|api| api.key);
+        (reply.finalized_features_epoch, reply.finalized_features) = session.features();
+        reply.supported_features = protocol::features::supported();
+        // Older clients fail on a lowest level of 0.
+        reply.supported_features.retain(|feature| feature.min > 0 || header.version >= 4);
     }
-    Ok(reply(header, error, apis))
+    Ok(Responder::<ApiVersionsRequest>::to(header).now(&reply))
 }
 
 fn range(api: Api) -> ApiRange {

@@ -31,7 +31,7 @@ pub struct Figures {
     cuts_by_followers: usize,
     settle_timeouts: usize,
     elections_from_the_elr: usize,
-    elections_of_the_last_known_leader: usize,
+    elections_of_the_longest_log: usize,
 }
 
 impl Figures {
@@ -64,7 +64,7 @@ impl Figures {
             cuts_by_followers: lines(" ends epoch "),
             settle_timeouts: lines("the ISR did not report"),
             elections_from_the_elr: lines("from the ELR"),
-            elections_of_the_last_known_leader: lines("as the last known leader"),
+            elections_of_the_longest_log: lines("its log is the longest"),
         }
     }
 

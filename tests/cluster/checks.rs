@@ -2,9 +2,15 @@
 
 use std::ops::Range;
 use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::mpsc::{self, TryRecvError};
+use std::thread;
+
+use protocol::ErrorCode;
+use protocol::messages::{ConfigEdit, EditConfigsRequest, EditedResource, SET_CONFIG};
 
 use crate::support::{
-    Cluster, Consumer, Process, Sandbox, Stored, TopicPartition, batch, wait_until,
+    Cluster, Consumer, Process, Producer, Sandbox, Stored, TopicPartition, batch, wait_until,
 };
 
 pub const MIN_ISR_2: &str = "min.insync.replicas=2";
@@ -89,4 +95,37 @@ pub fn assert_refused(sandbox: &Sandbox, command: &mut Command, cause: &[&str], 
     let mut process = sandbox.spawn("refused", command);
     assert_halts(&mut process, cause, cure);
     assert_eq!(process.output().lines().count(), 1, "{}", process.output());
+}
+
+#[track_caller]
+pub fn set_config(cluster: &Cluster, kind: i8, name: &str, setting: &str) {
+    let (key, value) = setting.split_once('=').unwrap();
+    let edits =
+        vec![ConfigEdit { name: key.into(), operation: SET_CONFIG, value: Some(value.into()) }];
+    let resources = vec![EditedResource { kind, name: name.into(), edits }];
+    let reply = cluster.client().call(&EditConfigsRequest { resources, validate_only: false });
+    assert_eq!(reply.resources[0].error, ErrorCode::NONE, "{reply:?}");
+}
+
+/// Writes numbered records for as long as `steps` runs, and returns them. Each must get the next
+/// offset. The function that `steps` is given waits until more have been acknowledged.
+pub fn while_writing(mut producer: Producer, steps: impl FnOnce(&dyn Fn())) -> Vec<String> {
+    let written = &AtomicUsize::new(0);
+    thread::scope(|scope| {
+        // Dropping the sender ends the writes, also when this thread panics.
+        let (_keep_writing, wanted) = mpsc::channel::<()>();
+        scope.spawn(move || {
+            while wanted.try_recv() == Err(TryRecvError::Empty) {
+                let from = written.load(SeqCst);
+                let offsets = producer.write_each(&numbered(from..from + 20));
+                assert_eq!(offsets, Vec::from_iter(from as i64..from as i64 + 20));
+                written.store(from + 20, SeqCst);
+            }
+        });
+        steps(&|| {
+            let before = written.load(SeqCst);
+            wait_until("more writes", || written.load(SeqCst) > before + 20);
+        });
+    });
+    numbered(0..written.load(SeqCst))
 }

@@ -1,6 +1,7 @@
 //! Scenarios on real processes. Each waits for states, and asserts nothing about time.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
+mod admin;
 mod checks;
 mod container;
 mod dev;
@@ -9,7 +10,10 @@ mod examples;
 mod format;
 mod idempotence;
 mod isr;
+mod moves;
 mod promotion;
+mod racks;
+mod recovery;
 mod refusals;
 mod shutdown;
 #[path = "../support/mod.rs"]

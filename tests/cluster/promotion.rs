@@ -12,7 +12,10 @@ const CUT: &str = "on becoming leader";
 /// four if a reply to its last fetch was still to come when it was paused.
 fn promote_over_a_slow_follower(setting: &str) -> (Cluster, TopicPartition) {
     let one_batch_a_fetch = "replica.fetch.max.bytes=1";
-    let mut cluster = Cluster::start(SEPARATE, &[ENDLESS_SESSION, one_batch_a_fetch, setting]);
+    let mut cluster = Cluster::start(
+        SEPARATE,
+        &[ENDLESS_SESSION, one_batch_a_fetch, "leader.promotion.timeout.ms=600000", setting],
+    );
     let partition = new_partition(&cluster, &[1, 2, 3], &[MIN_ISR_2]);
     cluster.client().write(&partition, &numbered(0..3));
 

@@ -1,11 +1,9 @@
 //! SIGTERM
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::mpsc::{self, TryRecvError};
-use std::thread;
-
-use crate::checks::{MIN_ISR_2, assert_all_hold, assert_logged, new_partition, numbered};
-use crate::support::{COMBINED, Cluster, Producer, Role, wait_until};
+use crate::checks::{
+    MIN_ISR_2, assert_all_hold, assert_logged, new_partition, numbered, while_writing,
+};
+use crate::support::{COMBINED, Cluster, Producer, Role};
 
 #[test]
 fn only_sigterm_makes_the_next_start_clean() {
@@ -31,24 +29,10 @@ fn only_sigterm_makes_the_next_start_clean() {
 fn a_rolling_restart_loses_no_acks_1_record() {
     let mut cluster = Cluster::start(COMBINED, &[]);
     let partition = new_partition(&cluster, &[1, 2, 3], &[MIN_ISR_2]);
-    let (mut producer, written) =
-        (Producer::new(&cluster.client(), &partition, 1), &AtomicUsize::new(0));
-
-    thread::scope(|scope| {
-        // Dropping the sender ends the writes, also when this thread panics.
-        let (_keep_writing, wanted) = mpsc::channel::<()>();
-        scope.spawn(move || {
-            while wanted.try_recv() == Err(TryRecvError::Empty) {
-                let from = written.load(SeqCst);
-                let offsets = producer.write_each(&numbered(from..from + 20));
-                assert_eq!(offsets, Vec::from_iter(from as i64..from as i64 + 20));
-                written.store(from + 20, SeqCst);
-            }
-        });
+    let written = while_writing(Producer::new(&cluster.client(), &partition, 1), |await_writes| {
         // In the order of the replicas, so that leadership moves again and again.
         for id in [1, 2, 3, 1] {
-            let before = written.load(SeqCst);
-            wait_until("more writes", || written.load(SeqCst) > before + 20);
+            await_writes();
             cluster.stop(id);
             cluster.start_node(id);
             cluster.client().await_isr(&partition, &[1, 2, 3]);
@@ -56,6 +40,6 @@ fn a_rolling_restart_loses_no_acks_1_record() {
     });
 
     assert!(cluster.client().state(&partition).unwrap().leader_epoch >= 3);
-    assert_all_hold(&cluster, &partition, 0, &numbered(0..written.load(SeqCst)));
+    assert_all_hold(&cluster, &partition, 0, &written);
     assert_eq!(cluster.sandbox.lines_with("unclean"), [""; 0]);
 }

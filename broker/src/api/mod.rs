@@ -1,9 +1,11 @@
 //! The APIs that a broker serves. Each is a file here, and a row in the dispatch table.
 
 mod create_topics;
+mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
+mod describe_log_dirs;
 mod describe_topic_partitions;
 mod fetch;
 mod find_coordinator;
@@ -14,14 +16,15 @@ mod metadata;
 mod offset_for_leader_epoch;
 mod produce;
 mod replica_fetch;
+mod survey_logs;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use host::BoxFuture;
 use protocol::messages::*;
-use protocol::node::ReplicaFetch;
-use rpc::{Route, Session, route};
+use protocol::node::{ReplicaFetch, SurveyLogs};
+use rpc::{Outcome, Responder, Route, Serve, Session, route};
 
 pub use fetch::FetchSessions;
 
@@ -45,22 +48,54 @@ impl BrokerSession {
     }
 }
 
+macro_rules! dispatch_table {
+    (own: $($own:ty),*; forwarded: $($admin:ty),*;) => {
+        const ROUTES: &[Route<BrokerSession>] = &[$(route::<_, $own>(),)* $(route::<_, $admin>(),)*];
+
+        $(impl Serve<$admin> for BrokerSession {
+            fn serve(&mut self, request: $admin, responder: Responder<$admin>) -> Outcome {
+                self.forward(request, responder)
+            }
+        })*
+    };
+}
+
+dispatch_table! {
+    own:
+        ProduceRequest,
+        ReplicaFetch,
+        FetchRequest,
+        ListOffsetsRequest,
+        MetadataRequest,
+        FindCoordinatorRequest,
+        CreateTopicsRequest,
+        DeleteTopicsRequest,
+        DeleteRecordsRequest,
+        InitProducerIdRequest,
+        OffsetForLeaderEpochRequest,
+        DescribeConfigsRequest,
+        ListConfigResourcesRequest,
+        DescribeLogDirsRequest,
+        DescribeClusterRequest,
+        DescribeTopicPartitionsRequest,
+        SurveyLogs;
+    forwarded:
+        CreatePartitionsRequest,
+        AlterConfigsRequest,
+        EditConfigsRequest,
+        ElectLeadersRequest,
+        ReassignRequest,
+        ListReassignmentsRequest,
+        UpdateFeaturesRequest,
+        UnregisterBrokerRequest;
+}
+
 impl Session for BrokerSession {
-    const ROUTES: &'static [Route<Self>] = &[
-        route::<_, ProduceRequest>(),
-        route::<_, ReplicaFetch>(),
-        route::<_, FetchRequest>(),
-        route::<_, ListOffsetsRequest>(),
-        route::<_, MetadataRequest>(),
-        route::<_, FindCoordinatorRequest>(),
-        route::<_, CreateTopicsRequest>(),
-        route::<_, DeleteTopicsRequest>(),
-        route::<_, InitProducerIdRequest>(),
-        route::<_, OffsetForLeaderEpochRequest>(),
-        route::<_, DescribeConfigsRequest>(),
-        route::<_, DescribeClusterRequest>(),
-        route::<_, DescribeTopicPartitionsRequest>(),
-    ];
+    const ROUTES: &'static [Route<Self>] = ROUTES;
+
+    fn features(&self) -> (i64, Vec<FinalizedFeature>) {
+        self.broker.view.load().image.finalized_features()
+    }
 
     fn hold_clients(&mut self) -> Option<BoxFuture<'static, bool>> {
         self.is_admitted = self.is_admitted || self.broker.is_ready.get();

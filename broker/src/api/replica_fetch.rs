@@ -161,7 +161,9 @@ impl Round {
         max_bytes: usize,
     ) {
         let FollowerRead { verdict, high_watermark, log_start, records } = read;
-        let ends_fetch = verdict != Verdict::Serve || records.is_some();
+        // DeleteRecords waits to hear that the follower's start has moved too.
+        let ends_fetch =
+            verdict != Verdict::Serve || records.is_some() || position.log_start < log_start;
         // A follower takes nothing from a refusal, a divergence or a reply for an earlier epoch.
         let told = (verdict == Verdict::Serve).then_some((
             position.leader_epoch,

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use protocol::messages::EpochEnd;
-use protocol::node::{ReplicaData, ReplicaPosition};
+use protocol::node::{ReplicaData, ReplicaPosition, SurveyedLog};
 use protocol::records::{Batch, BatchError, batches};
-use protocol::{BrokerId, ErrorCode, Offset};
+use protocol::{BrokerId, ErrorCode, LeaderEpoch, Offset};
 use replication::Admission;
 use storage::Flush;
 use tracing::{debug, info, warn};
@@ -23,15 +23,38 @@ pub enum Followed {
 }
 
 impl Partition {
-    /// `None` while the log is away, or if `leader` is not the one to follow.
+    /// `None` while the log is away or throttled, or if `leader` is not the one to follow.
     pub fn position(&self, leader: BrokerId) -> Option<ReplicaPosition> {
         let mut state = self.state.lock();
+        if self.is_throttled(&state) && !self.commons.follower_throttle.allows(self.now_ms()) {
+            return None;
+        }
         let (log, replica) = state.admit(|_| Admission::Serve).ok()?;
         replica.follows(leader).then(|| ReplicaPosition {
             partition: self.name.partition,
             leader_epoch: replica.assignment().leader_epoch,
+            log_start: log.start(),
             log_end: log.end(),
             last_epoch: log.last_epoch(),
+        })
+    }
+
+    /// A member of the ISR is never held back, since writes wait for it.
+    fn is_throttled(&self, state: &State) -> bool {
+        let me = self.commons.me;
+        !state.replica.is_in_isr(me)
+            && state.config.topic.throttled_followers.contains(self.name.partition.index, me)
+    }
+
+    /// The log's extent, if this replica knows that the partition has no leader in `epoch`.
+    pub fn survey(&self, epoch: LeaderEpoch) -> Option<SurveyedLog> {
+        let mut state = self.state.lock();
+        let (log, replica) = state.admit(|_| Admission::Serve).ok()?;
+        (replica.assignment().leader_epoch == epoch).then(|| SurveyedLog {
+            partition: self.name.partition,
+            last_epoch: log.last_epoch(),
+            log_start: log.start(),
+            log_end: log.end(),
         })
     }
 
@@ -43,6 +66,9 @@ impl Partition {
         let state = &mut *self.state.lock();
         if state.log().is_none() || !state.replica.awaits(leader, &data.position) {
             return Followed::Shortly;
+        }
+        if self.is_throttled(state) {
+            self.commons.follower_throttle.charge(data.records.len());
         }
         match (data.error, data.diverging, verified) {
             (ErrorCode::NONE, None, Ok(batches)) => self.store(state, data, &batches),

@@ -3,6 +3,8 @@
 //! Nothing slow happens under that lock. For a cut the log is taken out; until it is back, every
 //! request is held and new metadata waits.
 
+mod commons;
+mod effects;
 mod follow;
 mod read;
 mod upkeep;
@@ -11,50 +13,23 @@ mod write;
 use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Poll, Waker};
-use std::time::Duration;
 
-use controller_client::{IsrReporter, Refused};
-use host::Host;
+use controller_client::Refused;
 use parking_lot::Mutex;
 use protocol::messages::{EpochEnd, LeaderHint};
-use protocol::node::IsrProposal;
 use protocol::{ErrorCode, LeaderEpoch, Offset};
-use replication::{
-    Admission, Assignment, Effects, History, Replica, SETTLE_TIMEOUT_MS, Settlement,
-};
+use replication::{Admission, Assignment, Effects, History, Replica};
 use storage::{Log, LogName};
-use tracing::{error, info, warn};
+use tracing::warn;
 
+pub use commons::Commons;
 pub use follow::Followed;
 pub use read::{Audience, ConsumerRead, FollowerRead, Lookup, Subscription};
 pub use write::Append;
 
 use crate::config::PartitionConfig;
 use crate::watcher::{Urgency, Watcher};
-
-/// What a broker's partitions share.
-pub struct Commons {
-    pub host: Host,
-    pub isr_reporter: IsrReporter,
-    /// The partitions that may have background work to do.
-    pub untidy: Mutex<Vec<Arc<Partition>>>,
-    cuts_on_promotion: AtomicU64,
-    settle_timeouts: AtomicU64,
-}
-
-impl Commons {
-    pub fn new(host: Host) -> Self {
-        Self {
-            host,
-            isr_reporter: IsrReporter::default(),
-            untidy: Mutex::default(),
-            cuts_on_promotion: AtomicU64::new(0),
-            settle_timeouts: AtomicU64::new(0),
-        }
-    }
-}
 
 pub struct Partition {
     pub name: LogName,
@@ -230,75 +205,6 @@ impl Partition {
         let state = self.state.lock();
         let assignment = state.deferred.as_ref().unwrap_or(state.replica.assignment());
         LeaderHint { leader: assignment.leader, leader_epoch: assignment.leader_epoch }
-    }
-
-    fn carry_out(self: &Arc<Self>, state: &mut State, effects: Effects) {
-        if effects.high_watermark_moved {
-            let high_watermark = state.replica.high_watermark();
-            if let Some(log) = state.log() {
-                log.set_high_watermark(high_watermark);
-            }
-            state.notify(Audience::Consumers, Urgency::Now);
-            state.notify(Audience::Followers, Urgency::Whenever);
-            let passed = state.waiters.extract_if(.., |(offset, _)| *offset <= high_watermark);
-            passed.for_each(|(_, waker)| waker.wake());
-        }
-        if effects.began_settling && effects.settled.is_none() {
-            self.limit_settling(state.replica.assignment().leader_epoch);
-        }
-        if let Some(settlement) = effects.settled {
-            self.finish_settling(state, settlement);
-        }
-        if let Some(proposal) = effects.proposal {
-            self.commons.isr_reporter.submit(IsrProposal {
-                partition: self.name.partition,
-                leader_epoch: proposal.leader_epoch,
-                partition_epoch: proposal.partition_epoch,
-                isr: proposal.isr,
-            });
-        }
-        if effects.reconsider {
-            state.wake_all();
-        }
-    }
-
-    fn limit_settling(self: &Arc<Self>, epoch: LeaderEpoch) {
-        let partition = self.clone();
-        tokio::spawn(async move {
-            tokio::time::sleep(Duration::from_millis(SETTLE_TIMEOUT_MS)).await;
-            partition.react(&mut partition.state.lock(), |replica, now_ms, out| {
-                replica.settle_timed_out(epoch, now_ms, out);
-            });
-        });
-    }
-
-    fn finish_settling(self: &Arc<Self>, state: &mut State, settlement: Settlement) {
-        let (epoch, end) = (state.replica.assignment().leader_epoch, state.replica.log_end());
-        let kept =
-            format_args!("{self}: leading in epoch {epoch} with the whole log, to offset {end}");
-        let count = |counter: &AtomicU64| counter.fetch_add(1, Ordering::Relaxed) + 1;
-        match settlement {
-            Settlement::Replicated => {}
-            Settlement::Cut { from, to } => {
-                let cuts = count(&self.commons.cuts_on_promotion);
-                info!(
-                    "{self}: truncating from offset {from} to {to} on becoming leader in epoch {epoch}: the rest had not reached the whole ISR (cut {cuts} since start)"
-                );
-                self.rework_log(state, move |log| log.truncate(to));
-            }
-            Settlement::KeptBelowMinIsr => info!("{kept}: the ISR is below min.insync.replicas"),
-            Settlement::KeptAfterTimeout => {
-                let timeouts = count(&self.commons.settle_timeouts);
-                info!(
-                    "{kept}: the ISR did not report within {SETTLE_TIMEOUT_MS} ms (time-out {timeouts} since start)"
-                );
-            }
-            Settlement::KeptAboveShortReport { member, report } => {
-                error!(
-                    "{kept}: broker {member} is in the ISR but has lost committed records, ending at {report}"
-                );
-            }
-        }
     }
 
     /// Does slow work on the log, off the workers and outside the lock.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use protocol::messages::{EpochEnd, FetchPartition};
 use protocol::node::{IsrMember, ReplicaPosition};
-use protocol::{ErrorCode, LeaderEpoch, Offset};
+use protocol::{BrokerId, ErrorCode, LeaderEpoch, Offset};
 use replication::{Admission, Effects, Verdict};
 use storage::{ColdRead, Log, Read, Slice, TimeQuery, TimeSearch};
 
@@ -42,6 +42,8 @@ pub struct ConsumerRead {
     pub high_watermark: Offset,
     pub log_start: Offset,
     pub diverging: Option<EpochEnd>,
+    /// A nearer replica to read from instead.
+    pub nearer: Option<BrokerId>,
     /// `None` if the consumer has read all that it may.
     pub records: Option<Read>,
 }
@@ -67,6 +69,10 @@ impl Lookup<'_> {
 
     pub fn high_watermark(&self) -> Offset {
         self.replica.high_watermark()
+    }
+
+    pub fn low_watermark(&self) -> Offset {
+        self.replica.low_watermark(self.log.start())
     }
 
     pub fn log_end(&self) -> Offset {
@@ -101,6 +107,10 @@ impl Partition {
         Subscription { partition: self.clone(), watcher: watcher.clone(), slot }
     }
 
+    pub fn size_bytes(&self) -> u64 {
+        self.state.lock().log().map_or(0, |log| log.size_bytes())
+    }
+
     pub fn high_watermark(&self) -> Offset {
         self.state.lock().replica.high_watermark()
     }
@@ -110,6 +120,7 @@ impl Partition {
         &self,
         wanted: &FetchPartition,
         needs_leader: bool,
+        nearby: &[BrokerId],
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<ConsumerRead, Denial> {
@@ -119,7 +130,13 @@ impl Partition {
             state.admit(|replica| replica.admit_read(wanted.current_leader_epoch, needs_leader))?;
         let (from, last_epoch) = (wanted.fetch_offset, wanted.last_fetched_epoch);
         let (high_watermark, log_start) = (replica.high_watermark(), log.start());
-        let mut read = ConsumerRead { high_watermark, log_start, diverging: None, records: None };
+        let mut read = ConsumerRead {
+            high_watermark,
+            log_start,
+            diverging: None,
+            nearer: None,
+            records: None,
+        };
         if from < log_start || last_epoch > replica.assignment().leader_epoch {
             return Err(OUT_OF_RANGE);
         }
@@ -133,7 +150,8 @@ impl Partition {
         if from > log.end() {
             return Err(OUT_OF_RANGE);
         }
-        if from < high_watermark {
+        read.nearer = replica.follower_holding(from, nearby);
+        if from < high_watermark && read.nearer.is_none() {
             let records = read_log(log, from, high_watermark, max_bytes, at_least_one);
             read.records =
                 Some(records.map_err(|error| Denial::Refuse(self.storage_error("read", &error)))?);
@@ -149,6 +167,13 @@ impl Partition {
         max_bytes: usize,
     ) -> Option<FollowerRead> {
         let state = &mut *self.state.lock();
+        let is_throttled = !state.replica.is_in_isr(from.id)
+            && state
+                .config
+                .topic
+                .throttled_leaders
+                .contains(self.name.partition.index, self.commons.me);
+        let throttle = Some(&self.commons.leader_throttle).filter(|_| is_throttled);
         let (log, replica) = match state.admit(|_| Admission::Serve) {
             Ok(present) => present,
             Err(Denial::Hold) => return None,
@@ -170,10 +195,21 @@ impl Partition {
             records: None,
         };
         if verdict == Verdict::Serve && position.log_end < log.end() {
-            match read_log(log, position.log_end, log.end(), max_bytes, max_bytes > 0) {
-                Ok(records) => read.records = Some(records),
-                Err(error) => read.verdict = Verdict::Refuse(self.storage_error("read", &error)),
+            if throttle.is_some_and(|throttle| !throttle.allows(self.now_ms())) {
+                read.verdict = Verdict::Refuse(ErrorCode::THROTTLING_QUOTA_EXCEEDED);
+            } else {
+                match read_log(log, position.log_end, log.end(), max_bytes, max_bytes > 0) {
+                    Ok(records) => read.records = Some(records),
+                    Err(error) => {
+                        read.verdict = Verdict::Refuse(self.storage_error("read", &error))
+                    }
+                }
             }
+        }
+        match (throttle, &read.records) {
+            (Some(throttle), Some(Read::Ready(slice))) => throttle.charge(slice.bytes.len()),
+            (Some(throttle), Some(Read::Cold(_))) => throttle.charge(max_bytes),
+            _ => {}
         }
         self.carry_out(state, effects);
         (verdict != Verdict::Hold).then_some(read)

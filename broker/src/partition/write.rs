@@ -83,8 +83,29 @@ impl Partition {
         .await
     }
 
-    pub fn begin_draining(&self) {
-        self.state.lock().replica.begin_draining();
+    /// Raises the log's start to `offset`, where -1 is the watermark, and returns that offset.
+    pub async fn delete_records(self: &Arc<Self>, offset: Offset) -> Result<Offset, ErrorCode> {
+        self.wait(NEVER, |state| {
+            let (log, replica) =
+                match state.admit(|replica| replica.admit_read(LeaderEpoch::NONE, true)) {
+                    Ok(admitted) => admitted,
+                    Err(Denial::Refuse(code)) => return Some(Err(code)),
+                    Err(Denial::Hold) => return None,
+                };
+            let start = if offset == Offset::NONE { replica.high_watermark() } else { offset };
+            if !(Offset(0)..=replica.high_watermark()).contains(&start) {
+                return Some(Err(ErrorCode::OFFSET_OUT_OF_RANGE));
+            }
+            log.advance_start(start);
+            self.note_chores(state);
+            state.wake_all();
+            Some(Ok(start))
+        })
+        .await
+    }
+
+    pub fn begin_stopping(self: &Arc<Self>) {
+        self.react(&mut self.state.lock(), |replica, _, out| replica.begin_stopping(out));
     }
 
     pub fn is_drained(&self) -> bool {

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use metadata::{Broker, BrokerState, Record};
+use metadata::{Broker, BrokerState, Partition, Record};
+use protocol::features::supports;
 use protocol::node::{Heartbeat, RegisterBroker};
 use protocol::{BrokerEpoch, BrokerId, ErrorCode, Refusal};
 
-use super::{Draft, Revision};
+use super::{Draft, Occasion};
 
 impl Draft {
     /// `old_may_live` says that the id has a session whose process is not known to be dead.
@@ -15,8 +16,15 @@ impl Draft {
         request: RegisterBroker,
         old_may_live: bool,
     ) -> Result<BrokerEpoch, Refusal> {
-        let RegisterBroker { id, incarnation, listeners, rack, heartbeat_interval_ms, .. } =
-            request;
+        let RegisterBroker {
+            id,
+            incarnation,
+            listeners,
+            rack,
+            heartbeat_interval_ms,
+            features,
+            ..
+        } = request;
         if let (Some(theirs), Some(ours)) = (&request.cluster_id, self.image.cluster_id())
             && theirs != ours
         {
@@ -26,6 +34,14 @@ impl Draft {
         }
         if !id.is_some() || listeners.is_empty() {
             return Err(ErrorCode::INVALID_REQUEST.because("a broker needs an id and a listener"));
+        }
+        if let Some((name, level)) =
+            self.image.features.iter().find(|(name, level)| !supports(&features, name, **level))
+        {
+            let why = format!(
+                "the cluster has {name}={level}, which this release does not support: run one that does"
+            );
+            return Err(ErrorCode::UNSUPPORTED_VERSION.because(why));
         }
         let old = self.image.brokers.get(&id).cloned();
         match &old {
@@ -45,12 +61,21 @@ impl Draft {
         };
         // These records come first, so whoever sees the new epoch has seen the old seats go.
         self.set_state(id, BrokerState::Fenced);
-        self.unseat(id, !is_clean, format!("broker {id} registered after {start}"));
+        let occasion = if is_clean { Occasion::Routine } else { Occasion::UncleanRestart(id) };
+        self.unseat(id, occasion, format!("broker {id} registered after {start}"));
 
         let epoch = BrokerEpoch(self.image.offset as i64 + 1);
         let state = BrokerState::Fenced;
-        let broker =
-            Broker { id, epoch, incarnation, listeners, rack, heartbeat_interval_ms, state };
+        let broker = Broker {
+            id,
+            epoch,
+            incarnation,
+            listeners,
+            rack,
+            heartbeat_interval_ms,
+            features,
+            state,
+        };
         self.push(Record::Broker(Arc::new(broker)));
         self.note(format!("broker {id} registered with epoch {epoch} after {start}"));
         Ok(epoch)
@@ -59,25 +84,36 @@ impl Draft {
     pub fn unfence(&mut self, id: BrokerId) {
         if self.set_state(id, BrokerState::Active) {
             self.note(format!("unfenced broker {id}"));
-            self.revise_all(format!("broker {id} returned"), |partition| {
-                let may_lead = !partition.leader.is_some() && partition.replicas.contains(&id);
-                may_lead.then(|| Revision { isr: partition.isr.clone(), ..Revision::default() })
+            self.revise_all(format!("broker {id} returned"), Occasion::Routine, |_, partition| {
+                (!partition.leader.is_some() && partition.replicas.contains(&id))
+                    .then(|| partition.clone())
             });
         }
+    }
+
+    pub fn unregister(&mut self, id: BrokerId) -> Result<(), Refusal> {
+        if !self.image.brokers.contains_key(&id) {
+            return Err(ErrorCode::BROKER_ID_NOT_REGISTERED
+                .because(format!("Broker {id} is not registered.")));
+        }
+        self.push(Record::RemoveBroker(id));
+        self.note(format!("unregistered broker {id}"));
+        self.unseat(id, Occasion::Removal(id), format!("broker {id} was unregistered"));
+        Ok(())
     }
 
     /// `reason` completes "broker N ...".
     pub fn fence(&mut self, id: BrokerId, reason: &str) {
         if self.set_state(id, BrokerState::Fenced) {
             self.note(format!("fenced broker {id}, which {reason}"));
-            self.unseat(id, false, format!("broker {id} {reason}"));
+            self.unseat(id, Occasion::Routine, format!("broker {id} {reason}"));
         }
     }
 
     pub fn begin_shutdown(&mut self, id: BrokerId) {
         if self.set_state(id, BrokerState::ShuttingDown) {
             self.note(format!("broker {id} is shutting down"));
-            self.unseat(id, false, format!("broker {id} is shutting down"));
+            self.unseat(id, Occasion::Routine, format!("broker {id} is shutting down"));
         }
     }
 
@@ -91,15 +127,14 @@ impl Draft {
     }
 
     /// Takes an inactive broker out of every ISR and leadership.
-    fn unseat(&mut self, id: BrokerId, is_unclean: bool, cause: String) {
-        self.revise_all(cause, |partition| {
-            let is_seated =
-                partition.isr.contains(&id) || (is_unclean && partition.elr.contains(&id));
-            is_seated.then(|| Revision {
-                isr: partition.isr.iter().copied().filter(|&member| member != id).collect(),
-                restarted_uncleanly: is_unclean.then_some(id),
-                is_from_leader: false,
-            })
+    fn unseat(&mut self, id: BrokerId, occasion: Occasion, cause: String) {
+        self.revise_all(cause, occasion, |_, partition| {
+            let has_other_seat =
+                partition.elr.contains(&id) || partition.once_complete.contains(&id);
+            let is_affected =
+                partition.isr.contains(&id) || (has_other_seat && occasion != Occasion::Routine);
+            let isr = || partition.isr.iter().copied().filter(|&member| member != id).collect();
+            is_affected.then(|| Partition { isr: isr(), ..partition.clone() })
         });
     }
 }

@@ -1,22 +1,34 @@
-//! Every rule that picks a leader or an eligible leader replica.
+//! Every rule that picks a leader or an eligible leader replica, or ends a reassignment.
 
 use metadata::Partition;
-use protocol::BrokerId;
+use protocol::{BrokerId, effective_min_isr};
 
-/// What is asked of a partition.
-#[derive(Debug, Default)]
-pub struct Revision {
-    pub isr: Vec<BrokerId>,
-    /// It may have lost records, so it is no longer eligible.
-    pub restarted_uncleanly: Option<BrokerId>,
-    /// The leader proposed this. That ends a recovery, and raises the partition epoch even if
-    /// nothing else changes, since the leader waits for exactly that.
-    pub is_from_leader: bool,
+/// What follows from a change depends on who makes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occasion {
+    Routine,
+    /// The leader proposed it. That ends a recovery, and raises the partition epoch even if nothing
+    /// else changes, since the leader waits for exactly that.
+    Proposal {
+        is_drained: bool,
+    },
+    /// The broker may have lost records, so it is no longer eligible.
+    UncleanRestart(BrokerId),
+    /// The broker is gone for good.
+    Removal(BrokerId),
+    /// An ELR holds only for the minimum that it was built under. The partition epoch rises, so
+    /// that no proposal made under the old minimum is accepted.
+    NewMinIsr,
+    /// A reassignment is being undone, and need not wait for min ISR.
+    Cancellation,
+    /// No replica is known to be complete, and this one is to lead anyway.
+    Appointment(BrokerId),
 }
 
 pub struct Standing<'a> {
-    pub min_isr: usize,
-    pub allows_unclean: bool,
+    /// `min.insync.replicas`
+    pub configured_min_isr: i32,
+    pub has_elr: bool,
     pub is_active: &'a dyn Fn(BrokerId) -> bool,
 }
 
@@ -25,72 +37,169 @@ pub struct Standing<'a> {
 pub enum Election {
     Isr,
     Elr,
-    LastKnownLeader,
-    Unclean,
+    Appointed,
 }
 
-/// The partition's next state, if it differs.
+/// The partition's next state, if it differs. `new` is `old` with the ISR, the assignment or the
+/// successor that is asked for.
 pub fn revise(
     old: &Partition,
-    revision: &Revision,
+    mut new: Partition,
+    occasion: Occasion,
     standing: &Standing<'_>,
 ) -> Option<(Partition, Option<Election>)> {
-    let mut new = Partition { isr: revision.isr.clone(), ..old.clone() };
-    new.is_recovering &= !revision.is_from_leader;
-    // Whoever left as the watermark froze holds everything below it.
-    let was_complete = |id: &BrokerId| old.elr.contains(id) || old.isr.contains(id);
-    let complete = old.replicas.iter().copied().filter(was_complete);
-    new.elr = complete.filter(|&id| Some(id) != revision.restarted_uncleanly).collect();
-
-    let mut election = None;
-    if !(new.isr.contains(&old.leader) && (standing.is_active)(old.leader)) {
-        let winner = elect(&new, standing);
-        election = winner.map(|(_, election)| election);
-        install(&mut new, winner);
+    if new.isr.is_empty()
+        && !standing.has_elr
+        && occasion != Occasion::Removal(old.isr.first().copied().unwrap_or_default())
+    {
+        new.isr = old.isr.clone(); // Without an ELR, the last member's seat waits for it.
     }
-    let has_min_isr = new.isr.len() >= standing.min_isr;
-    new.elr.retain(|id| !has_min_isr && !new.isr.contains(id));
+    new.is_recovering &= !matches!(occasion, Occasion::Proposal { .. });
+    gather_eligible(old, &mut new, occasion, standing);
 
-    if new == *old && !revision.is_from_leader {
+    let is_drained = occasion == Occasion::Proposal { is_drained: true } && old.successor.is_some();
+    let winner = choose_leader(&new, occasion, is_drained, standing);
+    let election = install(&mut new, winner);
+    // The leader appends no more in an epoch in which it was asked to drain.
+    let mut ends_epoch = is_drained || new.leader != old.leader || election.is_some();
+    if ends_epoch {
+        new.successor = BrokerId::NONE;
+    }
+    ends_epoch |= advance_reassignment(&mut new, occasion, standing);
+
+    let has_min_isr =
+        new.isr.len() >= effective_min_isr(standing.configured_min_isr, new.replicas.len());
+    for seats in [&mut new.elr, &mut new.once_complete] {
+        seats.retain(|id| !has_min_isr && new.replicas.contains(id) && !new.isr.contains(id));
+    }
+    if new == *old
+        && !ends_epoch
+        && !matches!(occasion, Occasion::Proposal { .. } | Occasion::NewMinIsr)
+    {
         return None;
     }
     new.partition_epoch.0 += 1;
-    new.leader_epoch.0 += i32::from(new.leader != old.leader || election.is_some());
+    new.leader_epoch.0 += i32::from(ends_epoch);
     Some((new, election))
 }
 
-fn elect(partition: &Partition, standing: &Standing<'_>) -> Option<(BrokerId, Election)> {
-    let first_of = |candidates: &[BrokerId], election| {
-        let mut replicas = partition.replicas.iter().copied();
-        replicas
-            .find(|id| candidates.contains(id) && (standing.is_active)(*id))
-            .map(|id| (id, election))
-    };
-    let clean = match (&partition.isr[..], &partition.elr[..]) {
-        ([], []) => first_of(&[partition.last_known_leader], Election::LastKnownLeader),
-        ([], elr) => first_of(elr, Election::Elr),
-        (isr, _) => first_of(isr, Election::Isr),
-    };
-    clean.or_else(|| {
-        first_of(&partition.replicas, Election::Unclean).filter(|_| standing.allows_unclean)
-    })
+/// Whoever left the ISR as the watermark froze holds everything below it. Members of the new ISR are
+/// taken out at the end.
+fn gather_eligible(
+    old: &Partition,
+    new: &mut Partition,
+    occasion: Occasion,
+    standing: &Standing<'_>,
+) {
+    new.elr.clear();
+    for &id in old.replicas.iter().filter(|id| old.elr.contains(id) || old.isr.contains(id)) {
+        match occasion {
+            Occasion::UncleanRestart(restarted) if restarted == id => new.once_complete.push(id),
+            Occasion::NewMinIsr if new.isr.is_empty() => new.once_complete.push(id),
+            Occasion::NewMinIsr => {}
+            _ if standing.has_elr => new.elr.push(id),
+            _ => {}
+        }
+    }
+    if let Occasion::Removal(gone) = occasion {
+        new.elr.retain(|&id| id != gone);
+        new.once_complete.retain(|&id| id != gone);
+    }
 }
 
-fn install(partition: &mut Partition, winner: Option<(BrokerId, Election)>) {
-    let Some((leader, election)) = winner else {
-        if partition.leader.is_some() {
-            partition.last_known_leader = partition.leader;
+enum Winner {
+    Sitting,
+    Elected(BrokerId, Election),
+    Nobody,
+}
+
+fn choose_leader(
+    partition: &Partition,
+    occasion: Occasion,
+    is_drained: bool,
+    standing: &Standing<'_>,
+) -> Winner {
+    let Partition { leader, isr, elr, successor, removing, .. } = partition;
+    if let Occasion::Appointment(id) = occasion {
+        return Winner::Elected(id, Election::Appointed);
+    }
+    let able = |among: &[BrokerId], id: &BrokerId| among.contains(id) && (standing.is_active)(*id);
+    let first_of =
+        |among: &[BrokerId]| partition.replicas.iter().copied().find(|id| able(among, id));
+    if able(isr, leader) {
+        // ELR members are complete only up to the watermark, so a successor is from the ISR.
+        let takes_over = is_drained
+            && successor != leader
+            && able(isr, successor)
+            && !removing.contains(successor);
+        return if takes_over {
+            Winner::Elected(*successor, Election::Isr)
+        } else {
+            Winner::Sitting
+        };
+    }
+    let (among, election) =
+        if isr.is_empty() { (elr, Election::Elr) } else { (isr, Election::Isr) };
+    first_of(among).map_or(Winner::Nobody, |id| Winner::Elected(id, election))
+}
+
+fn install(partition: &mut Partition, winner: Winner) -> Option<Election> {
+    let (leader, election) = match winner {
+        Winner::Sitting => return None,
+        Winner::Elected(leader, election) => (leader, election),
+        Winner::Nobody => {
+            if partition.leader.is_some() {
+                partition.last_known_leader = std::mem::take(&mut partition.leader);
+            }
+            return None;
         }
-        partition.leader = BrokerId::NONE;
-        return;
     };
     (partition.leader, partition.last_known_leader) = (leader, BrokerId::NONE);
     if election != Election::Isr {
         partition.isr = vec![leader];
     }
-    if matches!(election, Election::LastKnownLeader | Election::Unclean) {
+    if election == Election::Appointed {
         // Records may be lost, so the old guarantees are void.
         partition.elr.clear();
+        partition.once_complete.clear();
         partition.is_recovering = true;
     }
+    Some(election)
+}
+
+/// Ends a reassignment whose new replicas are in sync, or asks a leader that must go to drain.
+/// True if it removed a replica.
+fn advance_reassignment(
+    partition: &mut Partition,
+    occasion: Occasion,
+    standing: &Standing<'_>,
+) -> bool {
+    if !partition.is_reassigning() || !partition.leader.is_some() {
+        return false;
+    }
+    let Partition { replicas, isr, adding, removing, .. } = &*partition;
+    let target: Vec<BrokerId> =
+        replicas.iter().copied().filter(|id| !removing.contains(id)).collect();
+    let in_sync: Vec<BrokerId> = target.iter().copied().filter(|id| isr.contains(id)).collect();
+    let needed = match occasion {
+        Occasion::Cancellation => 1,
+        _ => effective_min_isr(standing.configured_min_isr, target.len()),
+    };
+    if in_sync.len() < needed || target.iter().any(|id| adding.contains(id) && !isr.contains(id)) {
+        return false;
+    }
+    if removing.contains(&partition.leader) {
+        partition.successor = in_sync[0];
+        return false;
+    }
+    let removes = !removing.is_empty();
+    (partition.replicas, partition.isr) = (target, in_sync);
+    (partition.adding, partition.removing) = (Vec::new(), Vec::new());
+    if removes
+        && partition.successor.is_some()
+        && !partition.replicas.contains(&partition.successor)
+    {
+        partition.successor = BrokerId::NONE;
+    }
+    removes
 }

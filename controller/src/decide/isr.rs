@@ -4,7 +4,7 @@ use metadata::Partition;
 use protocol::node::{AlterPartition, AlterPartitionReply, IsrMember, IsrProposal};
 use protocol::{BrokerEpoch, BrokerId, ErrorCode};
 
-use super::{Draft, Revision};
+use super::{Draft, Occasion};
 
 impl Draft {
     pub fn alter_partitions(&mut self, request: &AlterPartition) -> AlterPartitionReply {
@@ -37,16 +37,23 @@ impl Draft {
         }
         let cause = if let Some(joiner) = isr.iter().find(|id| !old.isr.contains(id)) {
             format!("broker {joiner} caught up")
+        } else if isr.len() < old.isr.len() && old.successor.is_some() {
+            "a follower held up the hand-over".to_owned()
         } else if isr.len() < old.isr.len() {
-            "a follower lagged for longer than replica.lag.time.max.ms".to_owned()
+            "a follower lagged for longer than replica.lag.time.max.ms, or held up a shutdown"
+                .to_owned()
+        } else if proposal.is_drained {
+            format!("leader {sender} has drained")
         } else {
             "the leader confirmed it".to_owned()
         };
-        let (config, revision) = (
-            self.topic_config(topic),
-            Revision { isr, is_from_leader: true, ..Revision::default() },
+        let wanted = Partition { isr, ..Partition::clone(old) };
+        self.revise(
+            proposal.partition,
+            wanted,
+            Occasion::Proposal { is_drained: proposal.is_drained },
+            &cause.into(),
         );
-        self.revise(proposal.partition, &config, &revision, &cause.into());
         Ok(())
     }
 

@@ -2,10 +2,15 @@
 
 pub mod brokers;
 mod election;
-pub mod isr;
+mod features;
+mod isr;
+pub mod moves;
 mod note;
+mod partitions;
 mod placement;
-pub mod topics;
+pub mod recovery;
+mod settings;
+mod topics;
 
 #[cfg(test)]
 mod tests;
@@ -14,11 +19,12 @@ use std::sync::Arc;
 
 use host::Random;
 use metadata::settings::{NodeConfig, TopicConfig};
-use metadata::{Cluster, Image, Partition, Record, Scope, Topic};
+use metadata::{Cluster, Image, Partition, Record, Topic};
+use protocol::features::METADATA_VERSION;
 use protocol::node::{AllocateProducerIds, ProducerIdBlock};
-use protocol::{BrokerEpoch, BrokerId, ErrorCode, PartitionId, Uuid, effective_min_isr};
+use protocol::{BrokerEpoch, BrokerId, ErrorCode, PartitionId, Refusal, Uuid};
 
-use election::{Revision, Standing};
+use election::{Occasion, Standing};
 pub use note::Note;
 
 const USUAL_RECORD_BYTES: usize = 64;
@@ -42,6 +48,10 @@ impl Draft {
     }
 
     fn push(&mut self, record: Record) {
+        assert!(
+            record.first_metadata_version() <= self.image.feature_level(METADATA_VERSION),
+            "not every node can read {record:?}"
+        );
         self.image.apply(record.clone()).expect("a decision fits the image that it was made on");
         self.approximate_bytes += USUAL_RECORD_BYTES;
         if let Record::Setting { value: Some(value), .. } = &record {
@@ -58,29 +68,42 @@ impl Draft {
         self.notes.push(Note::Line(line));
     }
 
+    fn warn(&mut self, line: String) {
+        self.notes.push(Note::Warning(line));
+    }
+
     fn topic_config(&self, topic: &Topic) -> TopicConfig {
-        self.image.layers(&self.config.settings).topic_config(&topic.settings)
+        self.image.layers(&self.config).topic_config(&topic.settings)
     }
 
     fn is_current(&self, id: BrokerId, epoch: BrokerEpoch) -> bool {
         self.image.brokers.get(&id).is_some_and(|broker| broker.epoch == epoch)
     }
 
-    /// Gives a partition a new ISR, and the leader and ELR that follow from it.
-    fn revise(
+    /// Moves a partition to `wanted`, with the leader and the ELR that follow from that.
+    fn revise(&mut self, id: PartitionId, wanted: Partition, occasion: Occasion, cause: &Arc<str>) {
+        let Some(topic) = self.image.topics.get(&id.topic) else { return };
+        let min_isr = self.topic_config(topic).min_insync_replicas;
+        self.revise_under(min_isr, id, wanted, occasion, cause);
+    }
+
+    fn revise_under(
         &mut self,
+        configured_min_isr: i32,
         id: PartitionId,
-        config: &TopicConfig,
-        revision: &Revision,
+        wanted: Partition,
+        occasion: Occasion,
         cause: &Arc<str>,
     ) {
         let Some((topic, old)) = self.image.partition(id) else { return };
         let standing = Standing {
-            min_isr: effective_min_isr(config.min_insync_replicas, old.replicas.len()),
-            allows_unclean: config.unclean_leader_election,
+            configured_min_isr,
+            has_elr: self.image.has_elr(),
             is_active: &|broker| self.image.is_active(broker),
         };
-        let Some((new, election)) = election::revise(old, revision, &standing) else { return };
+        let Some((new, election)) = election::revise(old, wanted, occasion, &standing) else {
+            return;
+        };
         let (topic, old, new) = (topic.name.clone(), old.clone(), Arc::new(new));
         self.push(Record::Partition { id, state: new.clone() });
         self.notes.push(Note::Partition {
@@ -93,18 +116,34 @@ impl Draft {
         });
     }
 
-    /// Revises each partition for which `revision` has something.
-    fn revise_all(&mut self, cause: String, revision: impl Fn(&Partition) -> Option<Revision>) {
+    /// Revises each partition for which `wanted` has something.
+    fn revise_all(
+        &mut self,
+        cause: String,
+        occasion: Occasion,
+        wanted: impl Fn(&Topic, &Partition) -> Option<Partition>,
+    ) {
         let cause = cause.into();
         for topic in self.image.topics.clone().values() {
-            let mut config = None;
+            let mut min_isr = None;
             for (id, partition) in topic.each_partition() {
-                if let Some(revision) = revision(partition) {
-                    let config = config.get_or_insert_with(|| self.topic_config(topic));
-                    self.revise(id, config, &revision, &cause);
+                if let Some(wanted) = wanted(topic, partition) {
+                    let min_isr = *min_isr
+                        .get_or_insert_with(|| self.topic_config(topic).min_insync_replicas);
+                    self.revise_under(min_isr, id, wanted, occasion, &cause);
                 }
             }
         }
+    }
+
+    fn find(&self, name: &str, index: i32) -> Result<(PartitionId, Arc<Partition>), Refusal> {
+        let unknown = |what: String| {
+            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because(format!("There is no {what}."))
+        };
+        let topic = self.image.topic_named(name).ok_or_else(|| unknown("such topic".to_owned()))?;
+        let partition =
+            topic.partition(index).ok_or_else(|| unknown(format!("partition {name}-{index}")))?;
+        Ok((PartitionId { topic: topic.id, index }, partition.clone()))
     }
 
     /// Writes a new cluster's first records.
@@ -113,12 +152,7 @@ impl Draft {
             Cluster { id: id.unwrap_or_else(|| self.new_id().to_string()), origin: self.new_id() };
         self.note(format!("founded cluster {}", cluster.id));
         self.push(Record::Cluster(cluster));
-        // The ELR is right only if every node uses the same minimum, whatever its own file says.
-        self.push(Record::Setting {
-            scope: Scope::Cluster,
-            key: "min.insync.replicas".to_owned(),
-            value: Some(self.config.min_insync_replicas.to_string()),
-        });
+        self.turn_on_features();
     }
 
     pub fn allocate_producer_ids(&mut self, request: &AllocateProducerIds) -> ProducerIdBlock {

@@ -39,20 +39,37 @@ impl Note {
         match election {
             Some(Election::Isr) => info!("{elected} from the ISR, {sets}"),
             Some(Election::Elr) => info!("{elected} from the ELR, {sets}"),
-            Some(Election::LastKnownLeader) => {
-                warn!("{elected} as the last known leader, which may have lost records, {sets}");
+            Some(Election::Appointed) => warn!("{elected} from outside the ISR and ELR, {sets}"),
+            None if !leader.is_some() => {
+                let awaited = if new.elr.is_empty() { &new.isr } else { &new.elr };
+                match awaited.is_empty() {
+                    true => warn!(
+                        "{topic}-{index}: no leader, and no replica is known to be complete, {sets}"
+                    ),
+                    false => warn!(
+                        "{topic}-{index}: no leader until one of {} returns, {sets}",
+                        list(awaited)
+                    ),
+                }
             }
-            Some(Election::Unclean) => warn!("{elected} uncleanly, which may lose records, {sets}"),
-            None if leader.is_some() => info!("{topic}-{index}: {sets}"),
-            None => {
-                let last = [new.last_known_leader];
-                let awaited = list(if new.elr.is_empty() { &last } else { &new.elr });
-                warn!("{topic}-{index}: no leader until one of {awaited} returns, {sets}");
+            None if new.successor.is_some() && new.successor != old.successor => {
+                info!(
+                    "{topic}-{index}: leader {leader} drains so that {} can lead: {cause}",
+                    new.successor
+                );
             }
+            None if (&old.isr, &old.elr, &old.replicas) == (&new.isr, &new.elr, &new.replicas) => {}
+            None => info!("{topic}-{index}: {sets}"),
+        }
+        if old.is_reassigning() && !new.is_reassigning() {
+            info!(
+                "{topic}-{index}: the reassignment has ended, with replicas {}",
+                list(&new.replicas)
+            );
         }
     }
 }
 
-fn list(ids: &[BrokerId]) -> String {
+pub fn list(ids: &[BrokerId]) -> String {
     format!("[{}]", ids.iter().map(BrokerId::to_string).collect::<Vec<_>>().join(","))
 }

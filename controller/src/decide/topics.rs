@@ -1,34 +1,35 @@
 //! Making and deleting topics.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use metadata::settings::{Overrides, Query, check_topic_overrides};
-use metadata::{Partition, Record, Scope};
+use metadata::{Record, Scope};
 use protocol::messages::{
     CreateTopicsReply, CreateTopicsRequest, CreatedConfig, CreatedTopic, DeleteTopicsReply,
     DeleteTopicsRequest, DeletedTopic, DoomedTopic, NewTopic, ReplicaAssignment,
 };
-use protocol::{
-    BrokerId, ErrorCode, LeaderEpoch, PartitionEpoch, PartitionId, Refusal, TopicId,
-    check_topic_name,
-};
+use protocol::{BrokerId, ErrorCode, Refusal, TopicId, check_topic_name};
 
 use super::Draft;
 use super::placement::Placer;
 
 /// Kafka's limit. It bounds one entry of the Raft log.
-const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
+pub const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
 const METADATA_TOPIC: &str = "__cluster_metadata";
 
 /// Each distinct item once, in order, with whether it came more than once.
-fn distinct<T, K: Ord>(items: &[T], key: impl Fn(&T) -> K) -> Vec<(&T, bool)> {
+pub fn distinct<T, K: Ord>(items: &[T], key: impl Fn(&T) -> K) -> Vec<(&T, bool)> {
     let mut counts = BTreeMap::new();
     items.iter().for_each(|item| *counts.entry(key(item)).or_insert(0) += 1);
     items.iter().filter_map(|item| Some((item, counts.remove(&key(item))? > 1))).collect()
 }
 
-fn named_twice() -> Refusal {
+pub fn too_many_partitions() -> Refusal {
+    ErrorCode::POLICY_VIOLATION
+        .because(format!("One request may make at most {MAX_PARTITIONS_PER_REQUEST} partitions."))
+}
+
+pub fn named_twice() -> Refusal {
     ErrorCode::INVALID_REQUEST.because("The request names this topic more than once.")
 }
 
@@ -43,10 +44,7 @@ impl Draft {
         let topics = distinct(&request.topics, |topic| topic.name.clone()).into_iter().map(
             |(topic, repeats)| {
                 let created = if is_too_large {
-                    let why = format!(
-                        "One request may make at most {MAX_PARTITIONS_PER_REQUEST} partitions."
-                    );
-                    Err(ErrorCode::POLICY_VIOLATION.because(why))
+                    Err(too_many_partitions())
                 } else if repeats {
                     Err(named_twice())
                 } else {
@@ -76,7 +74,7 @@ impl Draft {
         let assignment = self.assignment_of(topic, placer)?;
 
         let described =
-            self.image.layers(&self.config.settings).describe_topic(&settings, &Query::default());
+            self.image.layers(&self.config).describe_topic(&settings, &Query::default());
         let configs = described.into_iter().map(|config| CreatedConfig {
             name: config.name,
             value: config.value,
@@ -89,9 +87,7 @@ impl Draft {
             self.note(format!(
                 "created topic {name} with {partitions} partition(s) of {factor} replica(s)"
             ));
-            self.notes.extend(
-                warnings.iter().map(|why| super::Note::Warning(format!("topic {name}: {why}"))),
-            );
+            warnings.iter().for_each(|why| self.warn(format!("topic {name}: {why}")));
             self.write_topic(id, name, settings, assignment);
         }
         Ok(CreatedTopic {
@@ -115,22 +111,7 @@ impl Draft {
         for (key, value) in settings {
             self.push(Record::Setting { scope: Scope::Topic(id), key, value: Some(value) });
         }
-        for (replicas, index) in assignment.into_iter().zip(0..) {
-            let isr: Vec<BrokerId> =
-                replicas.iter().copied().filter(|&id| self.image.is_active(id)).collect();
-            let state = Partition {
-                leader: isr[0],
-                leader_epoch: LeaderEpoch(0),
-                partition_epoch: PartitionEpoch(0),
-                replicas,
-                isr,
-                ..Partition::default()
-            };
-            self.push(Record::Partition {
-                id: PartitionId { topic: id, index },
-                state: Arc::new(state),
-            });
-        }
+        self.write_partitions(id, 0, assignment);
     }
 
     fn check_new_name(&self, name: &str) -> Result<(), Refusal> {
@@ -183,29 +164,15 @@ impl Draft {
     fn check_assignment(&self, given: &[ReplicaAssignment]) -> Result<Vec<Vec<BrokerId>>, String> {
         let mut ordered: Vec<&ReplicaAssignment> = given.iter().collect();
         ordered.sort_by_key(|partition| partition.index);
-        for (&ReplicaAssignment { index, ref replicas }, expected) in
-            ordered.iter().copied().zip(0..)
-        {
-            if index != expected {
-                return Err(
-                    "Partitions must be numbered from 0, each once and without gaps.".to_owned()
-                );
-            } else if let Some(id) = replicas.iter().find(|id| !self.image.brokers.contains_key(id))
-            {
-                return Err(format!(
-                    "Partition {index} names broker {id}, which is not registered."
-                ));
-            } else if replicas.iter().collect::<BTreeSet<_>>().len() < replicas.len() {
-                return Err(format!("Partition {index} names a broker twice."));
-            } else if replicas.len() != ordered[0].replicas.len() {
-                return Err(format!(
-                    "Partitions 0 and {index} have different numbers of replicas."
-                ));
-            } else if !replicas.iter().any(|&id| self.image.is_active(id)) {
-                return Err(format!("Partition {index} has no replica on a running broker."));
-            }
+        if !ordered.iter().map(|partition| partition.index).eq(0..given.len() as i32) {
+            return Err(
+                "Partitions must be numbered from 0, each once and without gaps.".to_owned()
+            );
         }
-        Ok(ordered.into_iter().map(|partition| partition.replicas.clone()).collect())
+        let assignment: Vec<_> =
+            ordered.into_iter().map(|partition| partition.replicas.clone()).collect();
+        self.check_new_partitions(0, &assignment, assignment[0].len())?;
+        Ok(assignment)
     }
 
     pub fn delete_topics(

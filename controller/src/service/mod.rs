@@ -2,9 +2,12 @@
 
 mod admin;
 mod brokers;
+mod configs;
 mod decisions;
 mod describe_cluster;
+mod elect_leaders;
 mod metadata;
+mod update_features;
 
 use std::sync::Arc;
 
@@ -34,6 +37,10 @@ macro_rules! dispatch_table {
                 $(route::<_, $admin>(),)*
                 route::<_, Forward>(),
             ];
+
+            fn features(&self) -> (i64, Vec<FinalizedFeature>) {
+                self.controller.image().finalized_features()
+            }
         }
 
         $(impl Serve<$voter> for ControllerSession {
@@ -67,6 +74,8 @@ dispatch_table! {
         PullMetadata,
         AlterPartition,
         AllocateProducerIds,
+        DescribeConfigsRequest,
+        ListConfigResourcesRequest,
         DescribeClusterRequest;
     quorum:
         AppendEntries,
@@ -77,7 +86,15 @@ dispatch_table! {
         HandOver;
     admin:
         CreateTopicsRequest,
-        DeleteTopicsRequest;
+        DeleteTopicsRequest,
+        CreatePartitionsRequest,
+        AlterConfigsRequest,
+        EditConfigsRequest,
+        ElectLeadersRequest,
+        ReassignRequest,
+        ListReassignmentsRequest,
+        UpdateFeaturesRequest,
+        UnregisterBrokerRequest;
 }
 
 impl ControllerSession {

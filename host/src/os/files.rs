@@ -51,6 +51,14 @@ impl FileSystem for OsFiles {
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
         fs::File::open(dir)?.sync_all()
     }
+
+    fn space(&self, dir: &Path) -> io::Result<(u64, u64)> {
+        let volume = rustix::fs::statvfs(dir)?;
+        Ok((
+            volume.f_blocks.saturating_mul(volume.f_frsize),
+            volume.f_bavail.saturating_mul(volume.f_frsize),
+        ))
+    }
 }
 
 struct OsFile(Arc<fs::File>);

@@ -174,6 +174,6 @@ impl Key {
 }
 
 /// The items of a list that has been normalised.
-pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
+pub(super) fn items(list: &str) -> impl Iterator<Item = &str> + Clone {
     list.split(',').filter(|item| !item.is_empty())
 }

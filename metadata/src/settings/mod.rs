@@ -5,6 +5,7 @@
 
 mod check;
 mod describe;
+mod dynamic;
 mod explicit;
 mod key;
 mod layers;
@@ -19,12 +20,13 @@ mod voters;
 
 pub use check::check_topic_overrides;
 pub use describe::Query;
+pub use dynamic::{LiveConfig, check_broker_overrides, edit_overrides};
 pub use explicit::Settings;
 pub use layers::Layers;
 pub use listeners::Listener;
 pub use node::NodeConfig;
 pub use report::{Notice, SettingsError};
-pub use topic::TopicConfig;
+pub use topic::{ThrottledReplicas, TopicConfig};
 pub use voters::Voter;
 
 /// Settings that are stored in the cluster's metadata.

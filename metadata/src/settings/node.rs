@@ -62,6 +62,10 @@ pub struct NodeConfig {
     pub replica_fetch_response_max_bytes: u32,
     pub high_watermark_checkpoint_interval: Duration,
     pub truncate_on_promotion: bool,
+    pub settle_timeout: Duration,
+    /// `None` if leadership is not returned to preferred replicas.
+    pub rebalance_interval: Option<Duration>,
+    pub steers_by_rack: bool,
 
     pub fetch_max_bytes: usize,
     pub fetch_session_slots: usize,
@@ -69,7 +73,6 @@ pub struct NodeConfig {
 
     pub retention_check_interval: Duration,
     pub initial_task_delay: Duration,
-    pub producer_id_expiration: Duration,
 }
 
 impl NodeConfig {
@@ -122,12 +125,16 @@ impl NodeConfig {
                 "replica.high.watermark.checkpoint.interval.ms",
             ),
             truncate_on_promotion: settings.get("leader.promotion.truncation.enable"),
+            settle_timeout: millis("leader.promotion.timeout.ms"),
+            rebalance_interval: settings.get::<bool>("auto.leader.rebalance.enable").then(|| {
+                Duration::from_secs(settings.get("leader.imbalance.check.interval.seconds"))
+            }),
+            steers_by_rack: !settings.text("replica.selector.class").ends_with("LeaderSelector"),
             fetch_max_bytes: settings.get("fetch.max.bytes"),
             fetch_session_slots: settings.get("max.incremental.fetch.session.cache.slots"),
             max_partitions_per_describe: settings.get("max.request.partition.size.limit"),
             retention_check_interval: millis("log.retention.check.interval.ms"),
             initial_task_delay: millis("log.initial.task.delay.ms"),
-            producer_id_expiration: millis("producer.id.expiration.ms"),
             settings,
         };
         config.check_times()?;

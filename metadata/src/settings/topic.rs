@@ -1,5 +1,8 @@
 //! A topic's settings, in the form that a partition acts on.
 
+use std::collections::BTreeSet;
+
+use protocol::BrokerId;
 use protocol::records::{Codec, Compression, Rules};
 
 use super::key::items;
@@ -21,6 +24,34 @@ pub struct TopicConfig {
     /// `None` for never; the next field likewise.
     pub flush_messages: Option<u64>,
     pub flush_ms: Option<u64>,
+    /// `cleanup.policy` is empty or includes `delete`.
+    pub allows_deleting_records: bool,
+    pub throttled_leaders: ThrottledReplicas,
+    pub throttled_followers: ThrottledReplicas,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ThrottledReplicas {
+    All,
+    /// Pairs of a partition and a broker.
+    Listed(BTreeSet<(i32, BrokerId)>),
+}
+
+impl ThrottledReplicas {
+    fn parse(list: &str) -> Self {
+        let pair = |item: &str| {
+            let (index, broker) = item.split_once(':')?;
+            Some((index.parse().ok()?, BrokerId(broker.parse().ok()?)))
+        };
+        if list == "*" { Self::All } else { Self::Listed(items(list).filter_map(pair).collect()) }
+    }
+
+    pub fn contains(&self, index: i32, broker: BrokerId) -> bool {
+        match self {
+            Self::All => true,
+            Self::Listed(pairs) => pairs.contains(&(index, broker)),
+        }
+    }
 }
 
 impl Layers<'_> {
@@ -66,6 +97,13 @@ impl Layers<'_> {
             retention_bytes: retention("retention.bytes").map(|bytes| bytes as u64),
             flush_messages: flush("flush.messages"),
             flush_ms: flush("flush.ms"),
+            allows_deleting_records: policy.is_empty() || has_policy("delete"),
+            throttled_leaders: ThrottledReplicas::parse(&text(
+                "leader.replication.throttled.replicas",
+            )),
+            throttled_followers: ThrottledReplicas::parse(&text(
+                "follower.replication.throttled.replicas",
+            )),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What a client asks to find its way: versions, brokers, topics and leaders.
 
-use super::OPERATIONS_NOT_ASKED;
+use super::{FeatureRange, FinalizedFeature, OPERATIONS_NOT_ASKED};
 use crate::{BrokerId, ErrorCode, LeaderEpoch, TopicId, api, messages};
 
 api!(ApiVersions = 18: ApiVersionsRequest => ApiVersionsReply, in 0..=5, flexible from 3);
@@ -22,6 +22,9 @@ messages! {
         error: ErrorCode;
         apis: Vec<ApiRange>;
         throttle_time_ms: i32, in 1..;
+        supported_features: Vec<FeatureRange>, in 3.., tag 0;
+        finalized_features_epoch: i64, in 3.., tag 1, or -1;
+        finalized_features: Vec<FinalizedFeature>, in 3.., tag 2;
     }
     ApiRange {
         key: i16;

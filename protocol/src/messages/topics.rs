@@ -1,11 +1,31 @@
-//! Making and deleting topics.
+//! Making, growing and deleting topics.
 
+use super::NamedOutcome;
 use crate::{Admin, BrokerId, ErrorCode, Refusal, TopicId, api, messages};
 
 api!(CreateTopics = 19: CreateTopicsRequest => CreateTopicsReply, in 2..=7, flexible from 5);
 api!(DeleteTopics = 20: DeleteTopicsRequest => DeleteTopicsReply, in 1..=6, flexible from 4);
+api!(CreatePartitions = 37: CreatePartitionsRequest => CreatePartitionsReply, in 0..=3, flexible from 2);
 
 messages! {
+    CreatePartitionsRequest {
+        topics: Vec<GrownTopic>;
+        timeout_ms: i32;
+        validate_only: bool;
+    }
+    GrownTopic {
+        name: String;
+        count: i32;
+        assignments: Option<Vec<Replicas>>;
+    }
+    Replicas {
+        ids: Vec<BrokerId>;
+    }
+    CreatePartitionsReply {
+        throttle_time_ms: i32;
+        topics: Vec<NamedOutcome>;
+    }
+
     CreateTopicsRequest {
         topics: Vec<NewTopic>;
         timeout_ms: i32, or 60_000;
@@ -117,6 +137,18 @@ impl Admin for DeleteTopicsRequest {
         let topics =
             self.doomed().into_iter().map(|topic| DeletedTopic::refused(topic, refusal.clone()));
         DeleteTopicsReply { topics: topics.collect(), ..Default::default() }
+    }
+
+    fn timeout_ms(&self) -> i32 {
+        self.timeout_ms
+    }
+}
+
+impl Admin for CreatePartitionsRequest {
+    fn refused(&self, refusal: &Refusal) -> CreatePartitionsReply {
+        let topics =
+            self.topics.iter().map(|topic| NamedOutcome::new(&topic.name, Err(refusal.clone())));
+        CreatePartitionsReply { topics: topics.collect(), ..Default::default() }
     }
 
     fn timeout_ms(&self) -> i32 {

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use crate::messages::FeatureRange;
 use crate::{
     Address, BrokerEpoch, BrokerId, ErrorCode, LeaderEpoch, PartitionEpoch, PartitionId, Uuid, api,
     messages,
@@ -38,6 +39,7 @@ messages! {
         /// From the clean-shutdown marker, if there was one.
         previous_epoch: BrokerEpoch;
         heartbeat_interval_ms: u32;
+        features: Vec<FeatureRange>;
     }
     AdvertisedListener {
         name: String;
@@ -87,6 +89,8 @@ messages! {
         leader_epoch: LeaderEpoch;
         partition_epoch: PartitionEpoch;
         isr: Vec<IsrMember>;
+        /// Every member holds the whole log, and the leader appends no more in this epoch.
+        is_drained: bool;
     }
     #[derive(Copy, Eq)]
     IsrMember {

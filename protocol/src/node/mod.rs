@@ -5,12 +5,15 @@
 
 mod control;
 mod raft;
+mod recovery;
 mod replica;
 
 pub use control::*;
 pub use raft::*;
+pub use recovery::*;
 pub use replica::*;
 
+use crate::messages::FeatureRange;
 use crate::{BrokerId, Uuid, api, messages};
 
 pub const WIRE_LEVEL: i16 = 0;
@@ -31,5 +34,6 @@ messages! {
         node_id: BrokerId;
         /// Drawn at each start, so that it names one process.
         incarnation: Uuid;
+        features: Vec<FeatureRange>;
     }
 }

@@ -27,6 +27,7 @@ messages! {
     ReplicaPosition {
         partition: PartitionId;
         leader_epoch: LeaderEpoch;
+        log_start: Offset;
         log_end: Offset;
         /// The epoch of the follower's last batch, if it has one.
         last_epoch: LeaderEpoch;

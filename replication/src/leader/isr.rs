@@ -34,7 +34,7 @@ impl Replica {
         let Some(epoch_start) = self.epoch_start() else { return };
         // A new leader's watermark can trail what its predecessor committed.
         let needed =
-            if self.is_draining { self.log_end } else { self.high_watermark.max(epoch_start) };
+            if self.is_draining() { self.log_end } else { self.high_watermark.max(epoch_start) };
         if log_end >= needed && !self.assignment.is_recovering {
             let pending = Pending { joiner: Some(member.id), has_stray_copies: false };
             self.propose(IsrChange::Add(member.id), pending, out);
@@ -88,13 +88,13 @@ impl Replica {
         }
     }
 
-    fn propose(&mut self, change: IsrChange, pending: Pending, out: &mut Effects) {
+    pub(super) fn propose(&mut self, change: IsrChange, pending: Pending, out: &mut Effects) {
         let Some(leadership) = &mut self.leadership else { return };
         leadership.pending = Some(pending);
         let isr = self.assignment.members.iter().filter(|member| match &change {
             IsrChange::Add(joiner) => member.in_isr || member.id == *joiner,
             IsrChange::Remove(laggards) => member.in_isr && !laggards.contains(&member.id),
-            IsrChange::Confirm => member.in_isr,
+            IsrChange::Confirm | IsrChange::Drained => member.in_isr,
         });
         out.proposal = Some(Proposal {
             leader_epoch: self.assignment.leader_epoch,

@@ -1,5 +1,6 @@
 //! A leader's rules: appends, followers' fetches and the high watermark.
 
+mod drain;
 mod isr;
 mod settle;
 
@@ -7,9 +8,9 @@ use std::cmp::Ordering;
 
 use protocol::messages::EpochEnd;
 use protocol::node::{IsrMember, ReplicaPosition};
-use protocol::{ErrorCode, LeaderEpoch, Offset};
+use protocol::{BrokerId, ErrorCode, LeaderEpoch, Offset};
 
-pub use settle::SETTLE_TIMEOUT_MS;
+pub use drain::DRAIN_TIMEOUT_MS;
 
 use crate::progress::Progress;
 use crate::{Effects, History, Member, Replica};
@@ -19,6 +20,7 @@ pub(crate) struct Leadership {
     /// One for each member of the assignment, in its order. The leader's own is unused.
     pub progress: Vec<Progress>,
     pub pending: Option<isr::Pending>,
+    pub is_drain_overdue: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,13 +111,14 @@ impl Replica {
         }
         if let Some(leadership) = &mut self.leadership {
             leadership.progress[at].fetched(position.log_end, self.log_end, now_ms);
+            leadership.progress[at].log_start = position.log_start;
         }
         if self.epoch_start().is_none() {
             self.review(now_ms, out);
             return Verdict::Hold;
         }
         self.consider_adding(at, position.log_end, out);
-        self.advance_high_watermark(now_ms, out);
+        self.review(now_ms, out);
         Verdict::Serve
     }
 
@@ -143,6 +146,7 @@ impl Replica {
         if self.epoch_start().is_some() {
             self.consider_reporting_recovery(out);
             self.advance_high_watermark(now_ms, out);
+            self.pursue_drain(out);
         }
     }
 
@@ -167,16 +171,20 @@ impl Replica {
         }
     }
 
-    /// Takes no more appends, so that a successor can have every record.
-    pub fn begin_draining(&mut self) {
-        self.is_draining = true;
+    /// The lowest log start among the running replicas, once each has told it.
+    pub fn low_watermark(&self, own_start: Offset) -> Offset {
+        let running = self.followers().filter(|(member, _)| member.is_active);
+        running.map(|(_, progress)| progress.log_start).fold(own_start, Offset::min)
     }
 
-    /// A successor cuts to the slowest member of the ISR, so every one must hold the whole log.
-    pub fn is_drained(&self) -> bool {
-        self.high_watermark == self.log_end
-            || self.followers().all(|(member, progress)| {
-                !self.in_maximal_isr(member) || progress.log_end == Some(self.log_end)
-            })
+    /// The most advanced of the `wanted` followers that is in sync and holds `offset`.
+    pub fn follower_holding(&self, offset: Offset, wanted: &[BrokerId]) -> Option<BrokerId> {
+        let able = self.followers().filter(|(member, progress)| {
+            member.in_isr
+                && wanted.contains(&member.id)
+                && progress.log_start <= offset
+                && progress.log_end >= Some(offset)
+        });
+        able.max_by_key(|(_, progress)| progress.log_end).map(|(member, _)| member.id)
     }
 }

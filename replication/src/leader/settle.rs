@@ -6,9 +6,6 @@ use super::Phase;
 use crate::progress::Progress;
 use crate::{Effects, Replica, Settlement};
 
-/// How long a new leader holds clients while it waits for the ISR's reports.
-pub const SETTLE_TIMEOUT_MS: u64 = 200;
-
 impl Replica {
     fn is_settling(&self) -> bool {
         self.is_leader() && self.epoch_start().is_none()

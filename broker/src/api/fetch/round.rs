@@ -8,7 +8,7 @@ use protocol::messages::{
     FetchReply, FetchRequest, FetchedPartition, FetchedTopic, READ_COMMITTED,
 };
 use protocol::records::{Codec, batches};
-use protocol::{ErrorCode, PartitionId};
+use protocol::{BrokerId, ErrorCode, PartitionId};
 use storage::{Read, Slice};
 use tokio::time::{Instant, timeout_at};
 
@@ -36,6 +36,8 @@ pub struct Round {
     min_bytes: usize,
     max_bytes: usize,
     reads_committed: bool,
+    /// The brokers in the consumer's rack, unless this is one of them.
+    nearby: Vec<BrokerId>,
     /// Only Kafka's own brokers fetch as replicas, and they never share a cluster with us.
     claims_to_be_replica: bool,
 }
@@ -69,6 +71,7 @@ impl Round {
     ) -> Self {
         let max_bytes = (request.max_bytes.max(0) as usize).min(broker.config.fetch_max_bytes);
         Self {
+            nearby: nearby(&broker, &request.rack_id, &listener),
             broker,
             listener,
             opened,
@@ -141,9 +144,10 @@ impl Round {
         };
         match read {
             Ok(read) => {
-                let ConsumerRead { high_watermark, log_start, diverging, records } = read;
+                let ConsumerRead { high_watermark, log_start, diverging, nearer, records } = read;
                 if records.is_none()
                     && diverging.is_none()
+                    && nearer.is_none()
                     && entry.told == Some((high_watermark, log_start))
                 {
                     return;
@@ -154,7 +158,8 @@ impl Round {
                     (log_start, diverging.unwrap_or_default());
                 data.aborted_transactions = self.reads_committed.then(Vec::new);
                 found.has_records = records.is_some();
-                harvest.is_final |= diverging.is_some();
+                data.preferred_read_replica = nearer.unwrap_or_default();
+                harvest.is_final |= diverging.is_some() || nearer.is_some();
                 match records.zip(entry.subscription.as_ref()) {
                     Some((Read::Ready(slice), _)) => {
                         harvest.bytes += slice.bytes.len();
@@ -193,6 +198,7 @@ impl Round {
             let read = subscription.partition.read_for_consumer(
                 &entry.wanted,
                 needs_leader,
+                &self.nearby,
                 max_bytes,
                 at_least_one,
             );
@@ -274,6 +280,7 @@ impl Round {
                 || found.is_held
                 || found.data.error.is_error()
                 || found.data.diverging_epoch.end.is_some()
+                || found.data.preferred_read_replica.is_some()
         };
         for was_starved in [true, false] {
             let group = all
@@ -312,4 +319,20 @@ impl Round {
             _ => {}
         }
     }
+}
+
+fn nearby(broker: &Broker, rack: &str, listener: &str) -> Vec<BrokerId> {
+    if rack.is_empty()
+        || !broker.config.steers_by_rack
+        || broker.config.rack.as_deref() == Some(rack)
+    {
+        return Vec::new();
+    }
+    let view = broker.view.load();
+    let in_rack = view
+        .image
+        .brokers
+        .values()
+        .filter(|it| it.rack.as_deref() == Some(rack) && it.address(listener).is_some());
+    in_rack.map(|it| it.id).collect()
 }

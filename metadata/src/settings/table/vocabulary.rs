@@ -29,13 +29,11 @@ pub(super) const PURGATORY: Support =
 pub(super) const QUORUM: Support =
     NoEffect("the quorum paces its messages and trims its log by itself");
 pub(super) const QUOTAS: Support = NoEffect("there are no quotas yet");
-pub(super) const REASSIGNMENT: Support = NoEffect("replicas cannot be moved or throttled yet");
-pub(super) const REBALANCING: Support =
-    NoEffect("leadership is not moved back to preferred replicas yet");
+pub(super) const REASSIGNMENT: Support =
+    NoEffect("replicas are not moved between directories, and throttles need no windows");
 pub(super) const REMOTE_STORAGE: Support = NoEffect("there is no remote storage");
 pub(super) const REMOVED: Support = NoEffect("Kafka 4 has no such setting any more");
 pub(super) const SECURITY: Support = NoEffect("there is no TLS, SASL or authorization yet");
-pub(super) const SELECTOR: Support = NoEffect("consumers are not steered to followers yet");
 pub(super) const SHARE_GROUPS: Support = NoEffect("there are no share groups");
 pub(super) const STREAMS_GROUPS: Support = NoEffect("there are no streams groups");
 pub(super) const THREADS: Support =

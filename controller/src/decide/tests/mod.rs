@@ -1,3 +1,5 @@
+mod operations;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -97,6 +99,7 @@ impl Fixture {
         RegisterBroker {
             id: BrokerId(id),
             incarnation: Uuid(self.0.image.offset.into()),
+            features: protocol::features::supported(),
             listeners: vec![AdvertisedListener::default()],
             ..Default::default()
         }
@@ -118,8 +121,13 @@ impl Fixture {
         let Partition { leader, leader_epoch, partition_epoch, .. } = *self.partition();
         let isr =
             isr.iter().map(|&id| IsrMember { id: BrokerId(id), epoch: self.epoch(id) }).collect();
-        let proposals =
-            vec![IsrProposal { partition: self.id(), leader_epoch, partition_epoch, isr }];
+        let proposals = vec![IsrProposal {
+            partition: self.id(),
+            leader_epoch,
+            partition_epoch,
+            isr,
+            is_drained: false,
+        }];
         AlterPartition { id: leader, epoch: self.epoch(leader.0), proposals }
     }
 
@@ -161,7 +169,7 @@ impl Fixture {
 }
 
 #[test]
-fn leaders_come_from_the_isr_then_the_elr_then_the_last_known_leader() {
+fn leaders_come_from_the_isr_then_the_elr() {
     let all_down = [Fence(3), Fence(2), Fence(1)];
     let then = |steps: &[Step]| [&all_down, steps].concat();
     let cases = [
@@ -182,26 +190,14 @@ fn leaders_come_from_the_isr_then_the_elr_then_the_last_known_leader() {
         ("an early leaver does not", then(&[Unfence(3)]), "leader=-1 isr= elr=1,2"),
         ("nor a crashed leader before the ELR", then(&[RestartUnclean(1)]), "leader=-1 isr= elr=2"),
         (
-            "the last leader is the last resort",
+            "nor anyone once all have crashed",
             then(&[RestartUnclean(1), RestartUnclean(2)]),
-            "leader=1 isr=1 elr= recovering",
-        ),
-        (
-            "its report ends the recovery",
-            then(&[RestartUnclean(2), RestartUnclean(1), Propose(&[1])]),
-            "leader=1 isr=1 elr=",
+            "leader=-1 isr= elr=",
         ),
     ];
     for (rule, steps, expected) in cases {
         assert_eq!(Fixture::one_partition(&[]).run(&steps).summary(), expected, "{rule}");
     }
-}
-
-#[test]
-fn a_topic_may_allow_an_unclean_election() {
-    let fixture = Fixture::one_partition(&[("unclean.leader.election.enable", "true")]);
-    let fixture = fixture.run(&[Fence(3), Fence(2), Fence(1), Unfence(3)]);
-    assert_eq!(fixture.summary(), "leader=3 isr=3 elr= recovering");
 }
 
 #[test]
@@ -220,7 +216,7 @@ fn each_kind_of_stale_proposal_gets_its_own_error() {
     let cases: [(Edit, ErrorCode); 12] = [
         (|it| it.epoch.0 -= 1, ErrorCode::STALE_BROKER_EPOCH),
         (|it| it.proposals[0].partition.topic = Uuid(99), ErrorCode::UNKNOWN_TOPIC_ID),
-        (|it| it.proposals[0].partition.index = 1, ErrorCode::UNKNOWN_TOPIC_OR_self.id()),
+        (|it| it.proposals[0].partition.index = 1, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
         (|it| it.proposals[0].leader_epoch.0 += 1, ErrorCode::NOT_CONTROLLER),
         (|it| it.proposals[0].partition_epoch.0 += 1, ErrorCode::NOT_CONTROLLER),
         (|it| it.proposals[0].leader_epoch.0 -= 1, ErrorCode::FENCED_LEADER_EPOCH),

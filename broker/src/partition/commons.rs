@@ -1,0 +1,48 @@
+//! What a broker's partitions share.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use controller_client::IsrReporter;
+use host::Host;
+use metadata::settings::{LiveConfig, NodeConfig};
+use parking_lot::Mutex;
+use protocol::BrokerId;
+
+use super::Partition;
+use crate::throttle::Throttle;
+
+pub struct Commons {
+    pub host: Host,
+    pub isr_reporter: IsrReporter,
+    /// The partitions that may have background work to do.
+    pub untidy: Mutex<Vec<Arc<Partition>>>,
+    pub(super) me: BrokerId,
+    pub(super) settle_timeout_ms: u64,
+    pub(super) leader_throttle: Throttle,
+    pub(super) follower_throttle: Throttle,
+    pub(super) cuts_on_promotion: AtomicU64,
+    pub(super) settle_timeouts: AtomicU64,
+}
+
+impl Commons {
+    pub fn set_rates(&self, live: LiveConfig) {
+        let now_ms = self.host.clock.monotonic_ms();
+        self.leader_throttle.set_rate(live.leader_rate, now_ms);
+        self.follower_throttle.set_rate(live.follower_rate, now_ms);
+    }
+
+    pub fn new(host: Host, config: &NodeConfig) -> Self {
+        Self {
+            host,
+            me: config.node_id,
+            settle_timeout_ms: config.settle_timeout.as_millis() as u64,
+            leader_throttle: Throttle::default(),
+            follower_throttle: Throttle::default(),
+            isr_reporter: IsrReporter::default(),
+            untidy: Mutex::default(),
+            cuts_on_promotion: AtomicU64::new(0),
+            settle_timeouts: AtomicU64::new(0),
+        }
+    }
+}

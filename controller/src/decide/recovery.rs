@@ -1,0 +1,120 @@
+//! Electing when no replica is known to be complete: ask them all, and take the longest log.
+
+use metadata::Partition;
+use protocol::node::{IsrMember, Leaderless, SurveyedLog};
+use protocol::{BrokerId, ErrorCode, Refusal};
+
+use super::note::list;
+use super::{Draft, Occasion};
+
+/// One replica's answer.
+pub type Answer = (IsrMember, SurveyedLog);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Patience {
+    /// Wait for every replica.
+    Full,
+    /// The few seconds for those that are unlikely to have the most are over.
+    Spent,
+    /// An operator has asked for a leader now.
+    Overridden,
+}
+
+impl Draft {
+    /// The leaderless partitions that will not get a leader just by a broker's return.
+    pub fn recoverable(&self) -> Vec<Leaderless> {
+        let mut found = Vec::new();
+        for topic in self.image.topics.values() {
+            let mut allows_unclean = None;
+            for (partition, state) in
+                topic.each_partition().filter(|(_, state)| !state.leader.is_some())
+            {
+                if has_no_seats(state)
+                    || *allows_unclean
+                        .get_or_insert_with(|| self.topic_config(topic).unclean_leader_election)
+                {
+                    found.push(Leaderless { partition, leader_epoch: state.leader_epoch });
+                }
+            }
+        }
+        found
+    }
+
+    /// Elects, or says what it waits for.
+    pub fn recover(
+        &mut self,
+        asked: Leaderless,
+        answers: &[Answer],
+        patience: Patience,
+    ) -> Result<(), Refusal> {
+        let current = self
+            .image
+            .partition(asked.partition)
+            .filter(|(_, it)| it.leader_epoch == asked.leader_epoch);
+        let Some((topic, state)) = current.filter(|(_, state)| !state.leader.is_some()) else {
+            return Err(
+                ErrorCode::ELECTION_NOT_NEEDED.because("The partition has changed meanwhile.")
+            );
+        };
+        // An earlier process's answer describes a log that may be gone.
+        let counts = |(from, _): &&Answer| {
+            self.is_current(from.id, from.epoch)
+                && self.image.is_active(from.id)
+                && state.replicas.contains(&from.id)
+        };
+        let answers: Vec<&Answer> = answers.iter().filter(counts).collect();
+        let is_silent = |id: &BrokerId| answers.iter().all(|(from, _)| from.id != *id);
+        let allows_unclean = self.topic_config(topic).unclean_leader_election;
+        if !(has_no_seats(state) || allows_unclean || patience == Patience::Overridden) {
+            return Err(
+                ErrorCode::ELECTION_NOT_NEEDED.because("Unclean election has been turned off.")
+            );
+        }
+        let is_awaited = |id: &BrokerId| match patience {
+            Patience::Full => has_no_seats(state) || self.image.is_active(*id),
+            Patience::Spent => !allows_unclean && state.once_complete.contains(id),
+            Patience::Overridden => false,
+        };
+        let silent: Vec<BrokerId> = state.replicas.iter().copied().filter(is_silent).collect();
+        let awaited: Vec<BrokerId> = silent.iter().copied().filter(is_awaited).collect();
+        let Some(&&(winner, log)) = longest(&answers, state).filter(|_| awaited.is_empty()) else {
+            let why = match awaited.is_empty() {
+                true => format!("one of brokers {}", list(&silent)),
+                false => format!("brokers {}, which may hold the longest log", list(&awaited)),
+            };
+            return Err(
+                ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE.because(format!("It waits for {why}."))
+            );
+        };
+        let unheard = if silent.is_empty() {
+            String::new()
+        } else {
+            format!(" (brokers {} did not answer)", list(&silent))
+        };
+        let passes_over_a_complete_one =
+            !has_no_seats(state) || silent.iter().any(|id| state.once_complete.contains(id));
+        let (end, manner) =
+            (log.log_end, if passes_over_a_complete_one { "chosen uncleanly, as " } else { "" });
+        let cause = format!(
+            "{manner}its log is the longest{unheard}; records from offset {end} on may be lost"
+        );
+        let wanted = Partition::clone(state);
+        self.revise(asked.partition, wanted, Occasion::Appointment(winner.id), &cause.into());
+        Ok(())
+    }
+}
+
+fn has_no_seats(state: &Partition) -> bool {
+    state.isr.is_empty() && state.elr.is_empty()
+}
+
+/// The highest last epoch and then the highest end. Of equals, the earliest in the assignment.
+fn longest<'a>(answers: &'a [&'a Answer], state: &Partition) -> Option<&'a &'a Answer> {
+    // Only committed records are ever deleted, so a log that ends before another starts lacks some,
+    // whatever its epoch. That ranks a log which retention has emptied, and which has no epoch.
+    let committed = answers.iter().map(|(_, log)| log.log_start).max()?;
+    answers.iter().filter(|(_, log)| log.log_end >= committed).max_by_key(|(from, log)| {
+        let place = state.replicas.iter().position(|&id| id == from.id);
+        (log.last_epoch, log.log_end, std::cmp::Reverse(place))
+    })
+}

@@ -1,0 +1,30 @@
+//! The features whose levels a cluster agrees on, and the levels that this release supports.
+
+use crate::messages::FeatureRange;
+
+/// Gates records of the metadata log. Levels are those of the matching Kafka release.
+pub const METADATA_VERSION: &str = "metadata.version";
+pub const ELR_VERSION: &str = "eligible.leader.replicas.version";
+/// Level 1 says that voters can be added and removed.
+const KRAFT_VERSION: &str = "kraft.version";
+
+/// Kafka's 4.4-IV2.
+pub const FIRST_METADATA_VERSION: i16 = 33;
+
+/// A new cluster starts at each one's highest level.
+pub fn supported() -> Vec<FeatureRange> {
+    let ranges = [
+        (ELR_VERSION, 0, 1),
+        (KRAFT_VERSION, 1, 1),
+        (METADATA_VERSION, FIRST_METADATA_VERSION, FIRST_METADATA_VERSION),
+    ];
+    ranges.map(|(name, min, max)| FeatureRange { name: name.to_owned(), min, max }).into()
+}
+
+/// A feature that a node does not name is one that it supports only when off.
+pub fn supports(ranges: &[FeatureRange], name: &str, level: i16) -> bool {
+    ranges
+        .iter()
+        .find(|range| range.name == name)
+        .map_or(level == 0, |range| (range.min..=range.max).contains(&level))
+}

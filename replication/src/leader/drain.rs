@@ -1,0 +1,58 @@
+//! Planned hand-over: take no more appends, and wait until a successor would lose nothing.
+
+use protocol::{BrokerId, LeaderEpoch};
+
+use super::isr::Pending;
+use crate::{Effects, IsrChange, Replica};
+
+/// How long a draining leader holds writes for a slow follower, before it drops it from the ISR.
+pub const DRAIN_TIMEOUT_MS: u64 = 3000;
+
+impl Replica {
+    /// The broker is shutting down, so this replica appends nothing in any epoch from now on.
+    pub fn begin_stopping(&mut self, out: &mut Effects) {
+        self.is_stopping = true;
+        out.began_draining = !self.is_drained();
+    }
+
+    pub(crate) fn is_draining(&self) -> bool {
+        self.is_stopping || self.assignment.is_handing_over
+    }
+
+    /// A successor cuts to the slowest member of the ISR, so every one must hold the whole log.
+    fn undrained(&self) -> impl Iterator<Item = BrokerId> {
+        let behind = self.followers().filter(|(member, progress)| {
+            self.high_watermark < self.log_end
+                && self.in_maximal_isr(member)
+                && progress.log_end != Some(self.log_end)
+        });
+        behind.map(|(member, _)| member.id)
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.undrained().next().is_none()
+    }
+
+    pub fn drain_timed_out(&mut self, epoch: LeaderEpoch, now_ms: u64, out: &mut Effects) {
+        if let Some(leadership) =
+            self.leadership.as_mut().filter(|_| epoch == self.assignment.leader_epoch)
+        {
+            leadership.is_drain_overdue = true;
+            self.review(now_ms, out);
+        }
+    }
+
+    pub(super) fn pursue_drain(&mut self, out: &mut Effects) {
+        let Some(leadership) =
+            self.leadership.as_ref().filter(|it| self.is_draining() && it.pending.is_none())
+        else {
+            return;
+        };
+        let change = match self.is_drained() {
+            true if self.assignment.is_handing_over => IsrChange::Drained,
+            false if leadership.is_drain_overdue => IsrChange::Remove(self.undrained().collect()),
+            _ => return,
+        };
+        self.propose(change, Pending::default(), out);
+    }
+}
