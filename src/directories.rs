@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use host::Host;
-use metadata::settings::NodeConfig;
-use protocol::BrokerId;
+use metadata::settings::{NodeConfig, Voter};
+use protocol::{BrokerId, Uuid};
 use storage::{DataDir, DirIdentity};
 
 /// Every directory that the node's roles use, locked until this is dropped. All calls block.
@@ -15,6 +15,10 @@ pub struct Directories {
     /// `log.dirs` first, each with its cluster id if it is formatted.
     all: Vec<(Arc<DataDir>, Option<String>)>,
     log_dir_count: usize,
+    /// A controller's `metadata.log.dir`, which is among `all`.
+    metadata_dir: Option<Arc<DataDir>>,
+    /// Names `metadata_dir`. Until that is formatted, it is only drawn.
+    directory_id: Uuid,
 }
 
 impl Directories {
@@ -38,7 +42,37 @@ impl Directories {
             }
             all.push((Arc::new(dir), identity.map(|it| it.cluster_id)));
         }
-        Ok(Self { node_id, all, log_dir_count })
+        let metadata_dir = (all.iter().map(|(dir, _)| dir.clone()))
+            .find(|dir| config.is_controller && dir.path() == config.metadata_log_dir);
+        let stored_id = metadata_dir.as_ref().map_or(Ok(None), |dir| dir.directory_id())?;
+        let directory_id = stored_id.unwrap_or_else(|| Uuid::from_random(host.random.bytes()));
+        Ok(Self { node_id, all, log_dir_count, metadata_dir, directory_id })
+    }
+
+    pub(crate) fn directory_id(&self) -> Uuid {
+        self.directory_id
+    }
+
+    /// The voters that this controller was formatted to found a quorum with, if that was settled.
+    pub(crate) fn founders(&self) -> io::Result<Option<Vec<Voter>>> {
+        let Some(dir) = &self.metadata_dir else { return Ok(None) };
+        let parse = |text: &String| {
+            let why =
+                || format!("{} names {text:?} as an initial controller", dir.path().display());
+            Voter::parse(text).ok_or_else(|| io::Error::other(why() + ": format it again"))
+        };
+        dir.founders().map_err(with_cure)?.map(|all| all.iter().map(parse).collect()).transpose()
+    }
+
+    /// Settles the founders, and perhaps the directory's id, unless anything is formatted already.
+    pub fn set_founders(&mut self, voters: &[Voter], own_id: Option<Uuid>) -> io::Result<()> {
+        let Some(dir) = self.metadata_dir.as_ref().filter(|_| self.cluster_id().is_none()) else {
+            return Ok(());
+        };
+        let texts = voters.iter().map(|voter| format!("{}@{}", voter.id, voter.address));
+        dir.set_founders(&Vec::from_iter(texts))?;
+        self.directory_id = own_id.unwrap_or(self.directory_id);
+        Ok(())
     }
 
     pub(crate) fn log_dirs(&self) -> Vec<Arc<DataDir>> {
@@ -62,10 +96,16 @@ impl Directories {
             }
         }
         let mut formatted = Vec::new();
+        let identity = DirIdentity { cluster_id: cluster_id.to_owned(), node_id: self.node_id };
         for (dir, stored) in self.all.iter_mut().filter(|(_, stored)| stored.is_none()) {
-            dir.format(&DirIdentity { cluster_id: cluster_id.to_owned(), node_id: self.node_id })?;
+            dir.format(&identity)?;
             *stored = Some(cluster_id.to_owned());
             formatted.push(dir.path().to_owned());
+        }
+        if let Some(dir) = &self.metadata_dir
+            && (dir.directory_id()? != Some(self.directory_id) || !formatted.is_empty())
+        {
+            dir.publish(&identity, self.directory_id)?;
         }
         Ok(formatted)
     }

@@ -43,7 +43,10 @@ impl Node {
         cluster_id: Option<String>,
         allowance: Allowance,
     ) -> io::Result<Self> {
-        let directories = open_directories(&host, &config, cluster_id).await?;
+        let (directories, founders) = open_directories(&host, &config, cluster_id).await?;
+        if let Some(founders) = founders.filter(|_| !config.discovery.has_listed_voters) {
+            config.voters = founders;
+        }
         let incarnation = Uuid::from_random(host.random.bytes());
         let cluster_id = directories.cluster_id().map(str::to_owned);
         let identity = Arc::new(Identity::new(config.node_id, incarnation, cluster_id));
@@ -57,7 +60,9 @@ impl Node {
 
         let (mut controller, mut broker) = (None, None);
         if config.is_controller {
-            let started = Controller::start(host.clone(), identity.clone(), config.clone());
+            let directory_id = directories.directory_id();
+            let started =
+                Controller::start(host.clone(), identity.clone(), config.clone(), directory_id);
             controller = Some(host.control(started).await?);
         }
         if config.is_broker {
@@ -170,14 +175,15 @@ async fn open_directories(
     host: &Host,
     config: &NodeConfig,
     given: Option<String>,
-) -> io::Result<Directories> {
+) -> io::Result<(Directories, Option<Vec<settings::Voter>>)> {
     let (own_host, config) = (host.clone(), config.clone());
     let open = move || {
         let mut directories = Directories::lock(&own_host, &config)?;
         if let Some(cluster_id) = given.or_else(|| directories.cluster_id().map(str::to_owned)) {
             format(&mut directories, &cluster_id)?;
         }
-        Ok(directories)
+        let founders = directories.founders()?;
+        Ok((directories, founders))
     };
     host.blocking(open).await
 }
@@ -199,7 +205,9 @@ async fn bind_all(host: &Host, config: &mut NodeConfig) -> io::Result<Vec<Box<dy
             .map(|it| &mut it.address);
         let voters =
             config.voters.iter_mut().filter(|it| spec.is_controller && it.id == config.node_id);
-        for address in advertised.chain(voters.map(|it| &mut it.address)) {
+        let is_quorums = spec.is_controller && spec.name == config.discovery.listener_name;
+        let own = is_quorums.then_some(&mut config.discovery.own_address);
+        for address in advertised.chain(voters.map(|it| &mut it.address)).chain(own) {
             if address.port == 0 {
                 address.port = listener.port();
             }

@@ -70,7 +70,7 @@ impl Broker {
         dirs: Vec<Arc<DataDir>>,
         limits: storage::Limits,
     ) -> Arc<Self> {
-        let link = Link::start(host.clone(), identity.clone(), &config.voters);
+        let link = Link::start(host.clone(), identity.clone(), &config);
         Arc::new(Self {
             storage: Storage::new(host.clone(), limits),
             commons: Arc::new(Commons::new(host.clone(), &config)),

@@ -25,7 +25,8 @@ impl MetadataFeed {
     /// The next image, and what has changed since the last.
     pub async fn next(&mut self) -> Result<(Image, Changes), MetadataError> {
         loop {
-            let request = PullMetadata { offset: self.image.offset, max_wait_ms: MAX_WAIT_MS };
+            let (id, offset) = (self.channel.link.identity.node_id, self.image.offset);
+            let request = PullMetadata { id, offset, max_wait_ms: MAX_WAIT_MS };
             let reply = self.channel.call(&request, PATIENCE).await;
             let Some(reply) = reply.filter(|reply| !reply.error.is_error()) else {
                 self.channel.back_off().await;

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use host::{Host, Watch};
-use metadata::settings::Voter;
+use metadata::settings::{NodeConfig, Voter};
 use parking_lot::Mutex;
-use protocol::node::AwaitController;
-use protocol::{BrokerId, Request};
+use protocol::node::{AwaitController, VoterList};
+use protocol::{Address, BrokerId, Request};
 use rpc::{CallError, Identity, Peer};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, info, warn};
@@ -20,28 +20,50 @@ const MAX_BACKOFF: Duration = Duration::from_millis(100);
 /// How long a voter is out of reach before the log says so.
 const COMPLAINT_DELAY: Duration = Duration::from_secs(3);
 const RETRY_BACKOFF: Duration = Duration::from_millis(25);
+/// How often the configured servers are asked again while no active controller answers.
+const REDISCOVERY_PERIOD: Duration = Duration::from_secs(1);
+
+/// The voters to watch.
+#[derive(Default)]
+struct Roster {
+    /// As in [`VoterList`].
+    version: u64,
+    voters: Vec<Voter>,
+}
 
 pub struct Link {
     pub(crate) host: Host,
     pub(crate) identity: Arc<Identity>,
     /// The latest controller to have been active, and its term.
     latest: Watch<Option<(u64, Voter)>>,
-    voter_count: usize,
+    active_heard_at: Mutex<Instant>,
+    configured: Vec<Voter>,
+    roster: Watch<Roster>,
     foreign_voters: Mutex<BTreeSet<BrokerId>>,
+    foreign_servers: Mutex<BTreeSet<Address>>,
 }
 
 impl Link {
-    /// Starts to watch every voter, on the control thread.
-    pub fn start(host: Host, identity: Arc<Identity>, voters: &[Voter]) -> Arc<Self> {
+    /// Starts to look for the voters and to watch each, on the control thread.
+    pub fn start(host: Host, identity: Arc<Identity>, config: &NodeConfig) -> Arc<Self> {
         let link = Arc::new(Self {
             host,
             identity,
             latest: Watch::default(),
-            voter_count: voters.len(),
+            active_heard_at: Mutex::new(Instant::now()),
+            configured: config.voters.clone(),
+            roster: Watch::default(),
             foreign_voters: Mutex::default(),
+            foreign_servers: Mutex::default(),
         });
-        for voter in voters {
-            link.host.jobs.spawn_control(Box::pin(link.clone().watch(voter.clone())));
+        if !config.voters.is_empty() {
+            link.adopt(1, config.voters.clone());
+        }
+        let listed = config.voters.iter().map(|voter| &voter.address);
+        let servers: BTreeSet<_> = listed.chain(&config.discovery.bootstrap_servers).collect();
+        for &server in &servers {
+            let discovery = link.clone().discover(server.clone(), servers.len());
+            link.host.jobs.spawn_control(Box::pin(discovery));
         }
         link
     }
@@ -58,19 +80,89 @@ impl Link {
         Peer::new(self.host.clone(), self.identity.clone(), voter.id, voter.address.clone())
     }
 
-    async fn watch(self: Arc<Self>, voter: Voter) {
-        let (mut peer, mut backoff) = (self.dial(&voter), FIRST_BACKOFF);
-        let mut complain_at = Some(Instant::now() + COMPLAINT_DELAY);
+    fn learn(self: &Arc<Self>, list: VoterList) {
+        if list.version <= self.roster.read(|roster| roster.version) || list.voters.is_empty() {
+            return;
+        }
+        let mut voters = Vec::from_iter(
+            list.voters.into_iter().map(|member| Voter { id: member.id, address: member.address }),
+        );
+        // This broker may reach a voter at another address than the voters use among themselves.
+        let is_elsewhere =
+            |own: &&Voter| !voters.contains(own) && voters.iter().any(|it| it.id == own.id);
+        let elsewhere = Vec::from_iter(self.configured.iter().filter(is_elsewhere).cloned());
+        voters.extend(elsewhere);
+        self.adopt(list.version, voters);
+    }
+
+    fn adopt(self: &Arc<Self>, version: u64, voters: Vec<Voter>) {
+        let roster = Roster { version, voters: voters.clone() };
+        let before = self.roster.update(|now| std::mem::replace(now, roster));
+        for voter in voters.into_iter().filter(|voter| !before.voters.contains(voter)) {
+            let link = self.clone();
+            self.host.jobs.spawn_control(Box::pin(async move {
+                tokio::select! {
+                    biased;
+                    () = link.roster.wait_until(|now| !now.voters.contains(&voter)) => {}
+                    () = link.watch(&voter) => {}
+                }
+            }));
+        }
+    }
+
+    fn question(&self, max_wait: Duration) -> AwaitController {
+        AwaitController {
+            known_term: self.term(),
+            known_voters_version: self.roster.read(|roster| roster.version),
+            max_wait_ms: max_wait.as_millis() as u32,
+        }
+    }
+
+    /// Asks one of `count` configured servers for the voters: at first, and whenever those that
+    /// are known lead to no active controller.
+    async fn discover(self: Arc<Self>, address: Address, count: usize) {
+        let mut retry = Retry::new();
         loop {
-            let request = AwaitController {
-                known_term: self.term(),
-                max_wait_ms: WATCH_WAIT.as_millis() as u32,
-            };
-            let error = match peer.call(&request, WATCH_PATIENCE).await {
+            let knows_voters = self.roster.read(|roster| roster.version > 0);
+            if knows_voters {
+                sleep(REDISCOVERY_PERIOD).await;
+                if self.active_heard_at.lock().elapsed() < WATCH_PATIENCE {
+                    continue;
+                }
+            }
+            let mut peer = self.dial(&Voter { id: BrokerId::NONE, address: address.clone() });
+            let error = match peer.call(&self.question(Duration::ZERO), WATCH_PATIENCE).await {
                 Ok(reply) => {
-                    self.heard(&voter, reply.active_term);
-                    (backoff, complain_at) =
-                        (FIRST_BACKOFF, Some(Instant::now() + COMPLAINT_DELAY));
+                    self.learn(reply.voters);
+                    "it knows no voters yet".to_owned()
+                }
+                Err(CallError::OtherCluster(theirs)) if !knows_voters => {
+                    let mut foreign = self.foreign_servers.lock();
+                    foreign.insert(address.clone());
+                    if foreign.len() > count / 2 {
+                        self.host.halt(self.identity.wrong_cluster(&theirs));
+                    }
+                    CallError::OtherCluster(theirs).to_string()
+                }
+                Err(error) => error.to_string(),
+            };
+            if self.roster.read(|roster| roster.version == 0) {
+                if retry.is_time_to_complain() {
+                    warn!("cannot learn the voters from {address}, and will keep trying: {error}");
+                }
+                retry.pause().await;
+            }
+        }
+    }
+
+    async fn watch(self: &Arc<Self>, voter: &Voter) {
+        let (mut peer, mut retry) = (self.dial(voter), Retry::new());
+        loop {
+            let error = match peer.call(&self.question(WATCH_WAIT), WATCH_PATIENCE).await {
+                Ok(reply) => {
+                    self.heard(voter, reply.active_term);
+                    self.learn(reply.voters);
+                    retry = Retry::new();
                     continue;
                 }
                 Err(error) => error,
@@ -78,19 +170,21 @@ impl Link {
             if let CallError::OtherCluster(theirs) = &error {
                 self.met_foreigner(voter.id, theirs);
             }
-            if complain_at.take_if(|at| *at <= Instant::now()).is_some() {
+            if retry.is_time_to_complain() {
                 warn!(
                     "cannot reach controller {} at {}, and will keep trying: {error}",
                     voter.id, voter.address
                 );
             }
-            sleep(backoff).await;
-            backoff = (backoff * 3 / 2).min(MAX_BACKOFF);
+            retry.pause().await;
         }
     }
 
     fn heard(&self, voter: &Voter, active_term: u64) {
         self.foreign_voters.lock().remove(&voter.id);
+        if active_term >= self.term().max(1) {
+            *self.active_heard_at.lock() = Instant::now();
+        }
         // All watchers share one thread, so nothing comes between the look and the change.
         if active_term > self.term() {
             self.latest.set(Some((active_term, voter.clone())));
@@ -99,11 +193,34 @@ impl Link {
     }
 
     fn met_foreigner(&self, id: BrokerId, theirs: &str) {
+        let ids: BTreeSet<_> = self.roster.read(|now| now.voters.iter().map(|it| it.id).collect());
         let mut foreign = self.foreign_voters.lock();
         foreign.insert(id);
-        if foreign.len() > self.voter_count / 2 {
+        if foreign.intersection(&ids).count() > ids.len() / 2 {
             self.host.halt(self.identity.wrong_cluster(theirs));
         }
+    }
+}
+
+/// One run of failures to reach a controller.
+struct Retry {
+    backoff: Duration,
+    complain_at: Option<Instant>,
+}
+
+impl Retry {
+    fn new() -> Self {
+        Self { backoff: FIRST_BACKOFF, complain_at: Some(Instant::now() + COMPLAINT_DELAY) }
+    }
+
+    /// True once at most.
+    fn is_time_to_complain(&mut self) -> bool {
+        self.complain_at.take_if(|at| *at <= Instant::now()).is_some()
+    }
+
+    async fn pause(&mut self) {
+        sleep(self.backoff).await;
+        self.backoff = (self.backoff * 3 / 2).min(MAX_BACKOFF);
     }
 }
 
@@ -127,7 +244,7 @@ impl Channel {
     pub async fn call<R: Request>(&mut self, request: &R, patience: Duration) -> Option<R::Reply> {
         let (term, voter) = self.link.latest.wait_for(Option::clone).await;
         self.term = term;
-        self.peer.take_if(|peer| peer.id != voter.id);
+        self.peer.take_if(|peer| peer.id != voter.id || peer.address != voter.address);
         let peer = self.peer.get_or_insert_with(|| self.link.dial(&voter));
         tokio::select! {
             biased;

@@ -59,6 +59,10 @@ impl Machine for Watch<Committed> {
         self.update(|committed| committed.append(batch, Bytes::copy_from_slice(&entry)))
     }
 
+    fn offset(&self) -> u64 {
+        self.read(|committed| committed.image.offset)
+    }
+
     fn snapshot(&self) -> Box<dyn FnOnce() -> Bytes + Send> {
         let image = self.read(|committed| committed.image.clone());
         Box::new(move || image.to_snapshot())

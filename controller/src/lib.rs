@@ -8,6 +8,7 @@ mod active;
 mod committed;
 mod decide;
 pub mod quorum;
+mod readers;
 mod recovery;
 mod service;
 mod sessions;
@@ -19,11 +20,13 @@ use std::sync::Arc;
 use host::{Host, Watch};
 use metadata::Image;
 use metadata::settings::NodeConfig;
+use protocol::Uuid;
 use rpc::Identity;
 
 use active::Active;
 use committed::Committed;
 use quorum::{Quorum, QuorumConfig};
+use readers::Readers;
 pub use service::ControllerSession;
 
 /// Inside `metadata.log.dir`.
@@ -35,6 +38,7 @@ pub struct Controller {
     config: Arc<NodeConfig>,
     quorum: Quorum,
     committed: Arc<Watch<Committed>>,
+    readers: Readers,
     active: Watch<Option<Arc<Active>>>,
 }
 
@@ -44,10 +48,14 @@ impl Controller {
         host: Host,
         identity: Arc<Identity>,
         config: Arc<NodeConfig>,
+        directory_id: Uuid,
     ) -> io::Result<Arc<Self>> {
         let quorum_config = QuorumConfig {
             dir: config.metadata_log_dir.join(QUORUM_DIR),
             voters: config.voters.iter().map(|voter| (voter.id, voter.address.clone())).collect(),
+            bootstrap_servers: config.discovery.bootstrap_servers.clone(),
+            address: config.discovery.own_address.clone(),
+            directory_id,
             fetch_timeout: config.quorum_fetch_timeout,
             election_timeout: config.quorum_election_timeout,
             request_timeout: config.quorum_request_timeout,
@@ -56,8 +64,15 @@ impl Controller {
         let committed = Arc::new(Watch::<Committed>::default());
         let quorum =
             Quorum::start(host.clone(), identity.clone(), quorum_config, committed.clone()).await?;
-        let controller =
-            Arc::new(Self { host, identity, config, quorum, committed, active: Watch::default() });
+        let controller = Arc::new(Self {
+            host,
+            identity,
+            config,
+            quorum,
+            committed,
+            readers: Readers::default(),
+            active: Watch::default(),
+        });
         tokio::spawn(controller.clone().lead_when_elected());
         Ok(controller)
     }

@@ -266,6 +266,19 @@ fn a_failed_write_halts_the_node() {
 }
 
 #[test]
+fn a_stranger_is_heard_only_if_a_change_of_the_voters_could_have_been_missed() {
+    for (size, later_terms, is_heard) in [(3, 0, false), (3, 1, true), (1, 1, false)] {
+        let mut cluster = Cluster::patient(size);
+        cluster.start_all();
+        cluster.write(10);
+        cluster.converge();
+        let term = cluster.status(0).term + later_terms;
+        let append = AppendEntries { leader: BrokerId(7), term, ..Default::default() };
+        assert_eq!(cluster.call(0, &append).is_ok(), is_heard, "{size} voters, {later_terms}");
+    }
+}
+
+#[test]
 fn a_senseless_message_closes_its_connection_and_harms_nothing() {
     let (mut cluster, [leader, follower, _]) = settled(Cluster::patient(3));
     let (term, leader) = (cluster.status(leader).term, BrokerId(leader as i32));

@@ -49,6 +49,7 @@ fn listeners_and_voters_follow_from_the_roles() {
     #[rustfmt::skip]
     let cases = [
         ("", "PLAINTEXT=:9092 1@localhost:9093"),
+        ("controller.quorum.bootstrap.servers=localhost:9093,localhost:9094", "PLAINTEXT=:9092"),
         ("controller.quorum.bootstrap.servers=localhost:9093
           advertised.listeners=PLAINTEXT://localhost:9092,CONTROLLER://localhost:9093",
          "PLAINTEXT=localhost:9092 1@localhost:9093"),
@@ -103,8 +104,7 @@ fn a_setting_that_cannot_work_stops_the_node() {
         ("controller.quorum.voters=2@a:1", "node 1 is a controller but not a voter"),
         ("controller.quorum.voters=1@a:1,1@b:1", "node 1 is listed twice"),
         ("controller.quorum.voters=a:1", "a:1 is not a voter"),
-        ("controller.quorum.bootstrap.servers=other:9093", "list every controller in"),
-        ("controller.quorum.bootstrap.servers=localhost:9093,localhost:9094", "list every controller in"),
+        ("controller.quorum.bootstrap.servers=other", "other is not a server"),
         ("log.dirs=/a,/a/", "/a/ is named twice"),
         ("log.dirs=", "nowhere to keep data"),
         ("log.retention.hours=0", "no record would be kept"),

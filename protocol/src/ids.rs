@@ -92,6 +92,11 @@ impl Uuid {
         Self(u128::from_be_bytes(bytes))
     }
 
+    /// Reads the form in which it is shown.
+    pub fn parse(text: &str) -> Option<Self> {
+        Some(Self(u128::from_be_bytes(URL_SAFE_NO_PAD.decode(text).ok()?.try_into().ok()?)))
+    }
+
     pub fn is_some(self) -> bool {
         self != Self::NONE
     }

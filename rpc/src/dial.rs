@@ -60,7 +60,8 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Fails unless node `id` of this cluster answers. The caller sets the time limit.
+    /// Fails unless node `id` of this cluster answers, or any of its nodes if `id` is `NONE`. The
+    /// caller sets the time limit.
     pub async fn open(
         host: &Host,
         identity: &Identity,
@@ -80,7 +81,7 @@ impl Connection {
         if identity.is_foreign(peer.cluster_id.as_deref()) {
             return Err(CallError::OtherCluster(peer.cluster_id.unwrap_or_default()));
         }
-        if peer.node_id != id {
+        if id.is_some() && peer.node_id != id {
             return Err(CallError::OtherNode(peer.node_id));
         }
         Ok(Self { version: peer.wire_level.min(WIRE_LEVEL), peer, ..connection })

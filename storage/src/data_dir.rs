@@ -17,10 +17,13 @@ use crate::names::{self, FileName, LogName};
 
 const LOCK: &str = ".lock";
 const KAFKA_IDENTITY: &str = "meta.properties";
+/// The first line of a `meta.properties` that is ours.
+const OUR_MARK: &str = "# Written by Tidemark, for Kafka's tools to read.\n";
 const METADATA_TOPIC: &str = "__cluster_metadata";
 
 type Sealed = (&'static str, Format);
 const IDENTITY: Sealed = ("identity", Format { kind: *b"TMID", version: 1 });
+const FOUNDERS: Sealed = ("initial-controllers", Format { kind: *b"TMIC", version: 1 });
 const CLEAN_SHUTDOWN: Sealed = ("clean-shutdown", Format { kind: *b"TMCS", version: 1 });
 const CHECKPOINTS: Sealed = ("checkpoints", Format { kind: *b"TMCP", version: 1 });
 
@@ -50,7 +53,7 @@ impl DataDir {
     /// Makes the directory if it is missing.
     pub fn lock(host: &Host, path: &Path) -> io::Result<Self> {
         host.files.create_dir_all(path).at(path)?;
-        if host.files.list(path).at(path)?.iter().any(|entry| entry.name == KAFKA_IDENTITY) {
+        if read_meta_properties(host, path)?.is_some_and(|text| !text.starts_with(OUR_MARK)) {
             let why = "Apache Kafka wrote this directory (it holds meta.properties), and Tidemark \
                        cannot use it: set log.dirs to an empty directory";
             return Err(io::Error::new(io::ErrorKind::AlreadyExists, why)).at(path);
@@ -88,6 +91,54 @@ impl DataDir {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
             outcome => outcome.at(&parent),
         }
+    }
+
+    /// The id in `meta.properties`, if there is one.
+    pub fn directory_id(&self) -> io::Result<Option<Uuid>> {
+        let text = read_meta_properties(&self.host, &self.path)?.unwrap_or_default();
+        Ok(text.lines().find_map(|line| Uuid::parse(line.strip_prefix("directory.id=")?)))
+    }
+
+    /// Writes `meta.properties`, where Kafka's `add-controller` looks up a controller's ids.
+    pub fn publish(&self, identity: &DirIdentity, directory_id: Uuid) -> io::Result<()> {
+        let escape = |unit: u16| match u8::try_from(unit) {
+            Ok(byte) if byte.is_ascii_graphic() && byte != b'\\' => char::from(byte).to_string(),
+            _ => format!("\\u{unit:04x}"),
+        };
+        let cluster_id: String = identity.cluster_id.encode_utf16().map(escape).collect();
+        let text = format!(
+            "{OUR_MARK}version=1\ncluster.id={cluster_id}\nnode.id={}\ndirectory.id={directory_id}\n",
+            identity.node_id
+        );
+        let (files, path) = (&self.host.files, self.path.join(KAFKA_IDENTITY));
+        let draft = path.with_added_extension("tmp");
+        let replace = || {
+            let file = files.open(&draft, Open::OrCreate)?;
+            file.set_size(0)?;
+            file.write_all_at(text.as_bytes(), 0)?;
+            file.sync()?;
+            files.rename(&draft, &path)?;
+            files.sync_dir(&self.path)
+        };
+        let _writing = self.writing.lock();
+        replace().at(&path)
+    }
+
+    /// The voters to found a quorum with, each as `id@host:port`, if formatting has settled that.
+    pub fn founders(&self) -> io::Result<Option<Vec<String>>> {
+        let get = |from: &mut &[u8]| {
+            let text: Vec<u8> = get_list(from, |from| from.try_get_u8())?;
+            Ok(String::from_utf8_lossy(&text).into_owned())
+        };
+        self.read(FOUNDERS, |from| get_list(from, get))
+    }
+
+    pub fn set_founders(&self, voters: &[String]) -> io::Result<()> {
+        let mut payload = Vec::new();
+        put_list(&mut payload, voters.iter(), |voter, to| {
+            put_list(to, voter.bytes(), |byte, to| to.put_u8(byte));
+        });
+        self.write(FOUNDERS, &payload)
     }
 
     /// Reads the marker and removes it durably. A damaged one counts as none.
@@ -189,5 +240,13 @@ impl DataDir {
     fn write(&self, (name, format): Sealed, payload: &[u8]) -> io::Result<()> {
         let _writing = self.writing.lock();
         format.write(&*self.host.files, &self.path.join(name), payload)
+    }
+}
+
+fn read_meta_properties(host: &Host, dir: &Path) -> io::Result<Option<String>> {
+    let path = dir.join(KAFKA_IDENTITY);
+    match host.files.open(&path, Open::Existing).and_then(|file| file.read_all()) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        read => read.map(|bytes| Some(String::from_utf8_lossy(&bytes).into_owned())).at(&path),
     }
 }

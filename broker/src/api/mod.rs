@@ -87,7 +87,10 @@ dispatch_table! {
         ReassignRequest,
         ListReassignmentsRequest,
         UpdateFeaturesRequest,
-        UnregisterBrokerRequest;
+        UnregisterBrokerRequest,
+        DescribeQuorumRequest,
+        AddRaftVoterRequest,
+        RemoveRaftVoterRequest;
 }
 
 impl Session for BrokerSession {

@@ -12,14 +12,14 @@ use super::voter::Voter;
 pub async fn stand_when_due(voter: &Voter) {
     loop {
         wait_until_due(voter).await;
-        let (may_vote, last) = (voter.log.may_vote(), voter.log.last());
+        let (may_stand, last) = (voter.may_stand(), voter.log.last());
         let turn = voter.update(|seat, now| {
             let invited_by = seat.invited_by.take();
             if invited_by.is_none() && seat.followed().is_some() {
                 seat.give_up_on_leader();
                 return None; // A rival may be backed meanwhile, so look again at what is due.
             }
-            if !may_vote || seat.is_retired {
+            if !may_stand || seat.is_retired {
                 return None;
             }
             seat.canvass(last, now);
@@ -50,7 +50,7 @@ pub async fn stand_when_due(voter: &Voter) {
 
 async fn wait_until_due(voter: &Voter) {
     let extra = voter.random_up_to(voter.timing.jitter);
-    let due = |seat: &Seat| seat.due(voter.log.may_vote(), extra);
+    let due = |seat: &Seat| seat.due(voter.may_stand(), extra);
     loop {
         let at = voter.seat.wait_for(due).await;
         if at <= Instant::now() {
@@ -70,12 +70,12 @@ async fn canvass(voter: &Voter) -> Option<u64> {
     let request = PreVote { candidate: voter.id, term, last: voter.log.last() };
     let mut replies = voter.peers.ask_all(&request);
     let mut deadline = Instant::now() + voter.timing.request;
-    let mut granted = 1;
-    while granted < voter.peers.majority() {
+    let mut granted = vec![voter.id];
+    while !voter.peers.is_quorum(&granted) {
         let (id, reply) = timeout_at(deadline, replies.next()).await.ok()??;
         match reply {
             Ok(reply) if reply.is_granted && super::check::is_sane(reply.ballot.term) => {
-                granted += 1;
+                granted.push(id);
                 term = term.max(reply.ballot.term);
             }
             // That voter may relent in a moment, so do not wait long for a silent one.

@@ -1,4 +1,4 @@
-//! Passing the lead on before a planned stop.
+//! Passing the lead on before a planned stop, or after the leader's own removal.
 
 use std::cmp::Reverse;
 
@@ -15,9 +15,13 @@ pub async fn step_down(voter: &Voter) {
         seat.leading_term()
     });
     if let Some(term) = leading_term {
-        let _ = timeout(voter.timing.lease, hand_over(voter, term)).await;
-        voter.update(|seat, _| seat.is_handing_over = false);
+        pass_lead(voter, term).await;
     }
+}
+
+pub async fn pass_lead(voter: &Voter, term: u64) {
+    let _ = timeout(voter.timing.lease, hand_over(voter, term)).await;
+    voter.update(|seat, _| seat.is_handing_over = false);
 }
 
 async fn hand_over(voter: &Voter, term: u64) {

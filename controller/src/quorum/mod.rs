@@ -5,17 +5,22 @@
 //! or a message. `docs/quorum.md` describes the files and the rules.
 //!
 //! The controller's listener routes these messages of `protocol::node` to a [`VoterSession`]:
-//! `SurveyVoter`, `PreVote`, `RequestVote`, `AppendEntries`, `InstallSnapshot` and `HandOver`.
+//! `SurveyVoter`, `PreVote`, `RequestVote`, `AppendEntries`, `InstallSnapshot`, `HandOver` and
+//! `Observe`.
 
+mod change;
 mod check;
 mod elect;
 mod hand_over;
 mod join;
 mod monitor;
+mod observers;
 mod peers;
 mod raft;
+mod roster;
 mod seat;
 mod session;
+mod sightings;
 mod store;
 mod voter;
 
@@ -26,9 +31,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use host::{Host, Watch};
-use protocol::{Address, BrokerId};
+use protocol::messages::QuorumReplica;
+use protocol::node::{Member, VoterList};
+use protocol::{Address, BrokerId, Uuid};
 use rpc::Identity;
 
+pub use change::ChangeError;
 pub use session::VoterSession;
 use voter::Voter;
 
@@ -36,7 +44,12 @@ use voter::Voter;
 pub struct QuorumConfig {
     /// Holds the quorum's files and nothing else. It is made if it is missing.
     pub dir: PathBuf,
+    /// Those that found the quorum, this node among them. Empty if it is to join a running one.
     pub voters: Vec<(BrokerId, Address)>,
+    pub bootstrap_servers: Vec<Address>,
+    /// Where the leader can reach this node while it is not a voter.
+    pub address: Address,
+    pub directory_id: Uuid,
     /// How long a leader may be silent. It sends three heartbeats in that time.
     pub fetch_timeout: Duration,
     /// The most that a voter adds to that at random, before it stands.
@@ -50,6 +63,8 @@ pub struct QuorumConfig {
 pub trait Machine: Send + Sync + 'static {
     /// Takes the committed entries in order, on every voter.
     fn apply(&self, entry: Bytes) -> io::Result<()>;
+    /// How far it has come, in the unit that operators are shown.
+    fn offset(&self) -> u64;
     /// Captures the state cheaply now. The closure encodes it on another thread.
     fn snapshot(&self) -> Box<dyn FnOnce() -> Bytes + Send>;
     /// Replaces the state. It runs off the control thread, and never beside `apply`.
@@ -88,6 +103,8 @@ impl Quorum {
         voter.spawn(monitor::send_heartbeats(voter.clone()));
         voter.spawn(monitor::take_snapshots(voter.clone()));
         voter.spawn(elect::probe_suspects(voter.clone()));
+        voter.spawn(observers::ask_to_be_named(voter.clone()));
+        voter.spawn(observers::tend(voter.clone()));
         let joiner = voter.clone();
         voter.spawn(async move {
             join::join(&joiner).await;
@@ -120,6 +137,43 @@ impl Quorum {
                 () = voter.leadership.wait_until(|now| *now != before) => Err(NotLeader),
             }
         }
+    }
+
+    /// Those that count now, each at the address that this node dials.
+    pub fn voters(&self) -> Vec<Member> {
+        self.0.peers.located(&self.0.peers.voter_ids())
+    }
+
+    pub fn committed_voters(&self) -> VoterList {
+        self.0.peers.committed_voters()
+    }
+
+    /// Waits until [`Self::committed_voters`] has a later version.
+    pub async fn voters_pass(&self, version: u64) {
+        self.0.peers.roster.wait_until(|roster| roster.version() > version).await;
+    }
+
+    /// The voters, and the controllers that only copy the log. Only a leader knows how far they are.
+    pub fn replicas(&self) -> (Vec<QuorumReplica>, Vec<QuorumReplica>) {
+        let describe =
+            |ids: Vec<_>| ids.into_iter().map(|id| sightings::describe(&self.0, id)).collect();
+        let observers = self.0.peers.roster.read(roster::Roster::observers);
+        (describe(self.0.peers.voter_ids()), describe(observers))
+    }
+
+    /// Gives `new` up to `patience` to catch up, and then makes it a voter.
+    pub async fn add_voter(
+        &self,
+        new: &Member,
+        directory_id: Uuid,
+        patience: Duration,
+    ) -> Result<(), ChangeError> {
+        change::add(&self.0, new, directory_id, patience).await
+    }
+
+    /// `directory_id` may be `NONE`. A leader that removes itself hands over soon after.
+    pub async fn remove_voter(&self, id: BrokerId, directory_id: Uuid) -> Result<(), ChangeError> {
+        change::remove(&self.0, id, directory_id).await
     }
 
     /// An id heard from another voter, for a first leader that has none of its own.

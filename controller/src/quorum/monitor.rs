@@ -7,19 +7,23 @@ use openraft::{Instant as _, RaftMetrics, ServerState};
 use tokio::time::{Instant, sleep};
 use tracing::info;
 
-use super::raft::Types;
+use super::raft::{self, Types};
 use super::seat::Progress;
 use super::voter::Voter;
 
 /// Copies Raft's state into the seat, and halts the node if Raft fails.
 pub async fn observe(voter: Arc<Voter>) {
     let mut metrics = voter.raft.metrics();
-    let mut is_catching_up = false;
+    let (mut is_catching_up, mut memberships) = (false, None);
     let failure = loop {
         let (term, progress) = {
             let now = metrics.borrow_and_update();
             if let Err(fatal) = &now.running_state {
                 break fatal.to_string();
+            }
+            let ids = (*now.membership_config.log_id(), *now.committed_membership_config.log_id());
+            if memberships.replace(ids) != Some(ids) && ids.0.is_some() {
+                voter.peers.roster.set(raft::roster(&now));
             }
             (now.current_term, progress(&voter, &now))
         };
@@ -30,7 +34,7 @@ pub async fn observe(voter: Arc<Voter>) {
             info!("node {} is elected leader of the quorum in term {term}: {reason}", voter.id);
         }
         if std::mem::replace(&mut is_catching_up, voter.log.goal().is_some()) && !is_catching_up {
-            info!("this voter has caught up with the quorum's log, and votes from now on");
+            info!("this controller has caught up with the quorum's log, and may vote from now on");
         }
         if metrics.changed().await.is_err() {
             break "its task ended".to_owned();
@@ -45,9 +49,11 @@ pub async fn observe(voter: Arc<Voter>) {
 
 fn progress(voter: &Voter, metrics: &RaftMetrics<Types>) -> Option<Progress> {
     (metrics.state == ServerState::Leader).then(|| Progress {
-        majority_at: match voter.peers.majority() {
-            1 => Some(Instant::now()),
-            _ => metrics.last_quorum_acked.and_then(|at| Instant::now().checked_sub(at.elapsed())),
+        majority_at: match voter.peers.roster.read(|roster| roster.is_only_voter(voter.id)) {
+            true => Some(Instant::now()),
+            false => {
+                metrics.last_quorum_acked.and_then(|at| Instant::now().checked_sub(at.elapsed()))
+            }
         },
         has_applied_all: metrics.last_applied.is_some_and(|applied| {
             applied.leader_id.term == metrics.current_term
@@ -58,9 +64,12 @@ fn progress(voter: &Voter, metrics: &RaftMetrics<Types>) -> Option<Progress> {
 
 /// Stands in for openraft's own ticker, which would wake every voter fifty times a second.
 pub async fn send_heartbeats(voter: Arc<Voter>) {
-    while voter.peers.majority() > 1 {
+    loop {
+        voter.peers.roster.wait_until(|roster| roster.latest.members.len() > 1).await;
         voter.leadership.wait_until(|now| now.leader == Some(voter.id)).await;
-        voter.update(|seat, now| seat.expire_lease(now));
+        if !voter.peers.roster.read(|roster| roster.is_only_voter(voter.id)) {
+            voter.update(|seat, now| seat.expire_lease(now));
+        }
         if voter.raft.trigger().heartbeat().await.is_err() {
             return;
         }

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, VoteRequest};
 use protocol::BrokerId;
 use protocol::node::{
-    AppendEntries, AppendReply, Ballot, HandOver, HandOverReply, InstallSnapshot, PreVote,
-    RequestVote, SnapshotHead, SurveyVoter, VoteReply, VoterStatus,
+    AppendEntries, AppendReply, Ballot, EntryId, HandOver, HandOverReply, InstallSnapshot, Observe,
+    PreVote, RequestVote, SnapshotHead, SurveyVoter, VoteReply, VoterStatus,
 };
 use rpc::{Answer, Outcome, Responder, Serve};
 use tokio::time::timeout;
@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::seat::Reign;
 use super::store::Snapshot;
 use super::voter::Voter;
-use super::{check, raft};
+use super::{check, observers, raft, roster, store};
 
 /// The quorum's part of one connection to the controller's listener.
 pub struct VoterSession {
@@ -31,8 +31,19 @@ impl VoterSession {
     }
 
     /// Closes the connection unless the sender is another voter, in a term of at least `least`.
-    fn refusal(&self, sender: BrokerId, term: u64, least: u64) -> Option<Outcome> {
-        if !self.voter.peers.is_other_voter(sender) {
+    /// A log that ends before the sender's `reach` may lack the entry that made the sender a voter.
+    fn refusal(&self, sender: BrokerId, term: u64, least: u64, reach: EntryId) -> Option<Outcome> {
+        let voter = &self.voter;
+        // A leader that has removed itself is an observer, and leads until it has handed over.
+        let leads = voter.log.ballot().term == term
+            && reach.index == 0
+            && voter.peers.roster.read(|now| now.observers().contains(&sender));
+        // Nothing changes without an only voter, so whoever is ahead of it has another history.
+        let is_alone =
+            voter.log.may_vote() && voter.peers.roster.read(|now| now.is_only_voter(voter.id));
+        let may_be_new = !is_alone && reach > voter.log.last();
+        let is_entitled = voter.peers.is_other_voter(sender) || leads || may_be_new;
+        if !is_entitled || !sender.is_some() || sender == voter.id {
             return Some(close(format!("node {sender} is not another voter of this quorum")));
         }
         (term < least || !check::is_sane(term)).then(|| impossible(sender))
@@ -59,6 +70,11 @@ impl Drop for VoterSession {
     }
 }
 
+/// The least that the leader of `term` has reached.
+fn opening(term: u64) -> EntryId {
+    EntryId { term, index: 0 }
+}
+
 fn close(why: String) -> Outcome {
     Outcome::Now(Answer::Close(why))
 }
@@ -72,12 +88,27 @@ impl Serve<SurveyVoter> for VoterSession {
         let voter = &self.voter;
         let (leading_term, is_retired) =
             voter.seat.read(|seat| (seat.leading_term(), seat.is_retired));
+        // The log is read first, and directly, so that the membership is never older than `last`.
+        let last = voter.log.last();
+        let mut membership = store::membership(&voter.log, &voter.snapshots);
+        let (mut voters, has_changed) =
+            voter.peers.roster.read(|now| (roster::voters(&now.committed), now.has_changed()));
+        voters.extend(roster::voters(&membership));
+        voters.sort();
+        voters.dedup();
+        for member in &mut membership.members {
+            member.address = voter.peers.address(member.id).unwrap_or(member.address.clone());
+        }
         let status = VoterStatus {
-            last: voter.log.last(),
+            id: voter.id,
+            directory_id: voter.directory_id,
+            last,
             term: voter.log.ballot().term,
             leading_term: leading_term.unwrap_or(0),
             may_stand: voter.log.may_vote_after_restart() && !is_retired,
-            voters: voter.peers.ids(),
+            membership,
+            voters,
+            has_changed,
         };
         let greeted = self.greet(request.from);
         responder.later(async move {
@@ -87,9 +118,19 @@ impl Serve<SurveyVoter> for VoterSession {
     }
 }
 
+impl Serve<Observe> for VoterSession {
+    fn serve(&mut self, request: Observe, responder: Responder<Observe>) -> Outcome {
+        let voter = self.voter.clone();
+        responder.later(async move {
+            observers::admit(&voter, &request.member).await;
+            voter.peers.committed_voters()
+        })
+    }
+}
+
 impl Serve<PreVote> for VoterSession {
     fn serve(&mut self, request: PreVote, responder: Responder<PreVote>) -> Outcome {
-        if let Some(refusal) = self.refusal(request.candidate, request.term, 0) {
+        if let Some(refusal) = self.refusal(request.candidate, request.term, 0, request.last) {
             return refusal;
         }
         let log = &self.voter.log;
@@ -107,7 +148,7 @@ impl Serve<PreVote> for VoterSession {
 impl Serve<RequestVote> for VoterSession {
     fn serve(&mut self, request: RequestVote, responder: Responder<RequestVote>) -> Outcome {
         let RequestVote { candidate, term, last } = request;
-        if let Some(refusal) = self.refusal(candidate, term, 1) {
+        if let Some(refusal) = self.refusal(candidate, term, 1, last) {
             return refusal;
         }
         if !check::could_precede(last, term - 1) {
@@ -134,7 +175,7 @@ impl Serve<RequestVote> for VoterSession {
 impl Serve<AppendEntries> for VoterSession {
     fn serve(&mut self, request: AppendEntries, responder: Responder<AppendEntries>) -> Outcome {
         let reign = Reign { term: request.term, leader: request.leader };
-        if let Some(refusal) = self.refusal(reign.leader, reign.term, 1) {
+        if let Some(refusal) = self.refusal(reign.leader, reign.term, 1, opening(reign.term)) {
             return refusal;
         }
         let voter = self.voter.clone();
@@ -187,7 +228,7 @@ impl Serve<InstallSnapshot> for VoterSession {
         responder: Responder<InstallSnapshot>,
     ) -> Outcome {
         let InstallSnapshot { leader, term, head, position, piece, is_last } = request;
-        if let Some(refusal) = self.refusal(leader, term, 1) {
+        if let Some(refusal) = self.refusal(leader, term, 1, opening(term)) {
             return refusal;
         }
         let (voter, reign) = (self.voter.clone(), Reign { term, leader });
@@ -229,7 +270,13 @@ fn is_stale(voter: &Voter, reign: Reign) -> bool {
 }
 
 fn declined(voter: &Voter) -> AppendReply {
-    AppendReply { is_accepted: false, lacks_previous: false, ballot: voter.log.ballot() }
+    AppendReply {
+        is_accepted: false,
+        lacks_previous: false,
+        ballot: voter.log.ballot(),
+        directory_id: voter.directory_id,
+        applied_offset: voter.machine.offset(),
+    }
 }
 
 /// An empty voter acknowledges nothing until it has joined. That is often a moment away, and
@@ -242,14 +289,14 @@ async fn await_joining(voter: &Voter, reign: Reign) -> Option<()> {
 impl Serve<HandOver> for VoterSession {
     fn serve(&mut self, request: HandOver, responder: Responder<HandOver>) -> Outcome {
         let HandOver { leader, term, last } = request;
-        if let Some(refusal) = self.refusal(leader, term, 1) {
+        if let Some(refusal) = self.refusal(leader, term, 1, opening(term)) {
             return refusal;
         }
         let voter = self.voter.clone();
         responder.later(async move {
             let filled = voter.seat.wait_until(|_| voter.log.last() >= last);
             let will_stand = timeout(voter.timing.silence, filled).await.is_ok()
-                && voter.log.may_vote()
+                && voter.may_stand()
                 && voter.log.ballot().term == term
                 && voter.update(|seat, _| {
                     seat.invited_by = (!seat.is_retired).then_some(leader);

@@ -8,8 +8,8 @@ use std::time::Duration;
 use host::{Host, Watch};
 use openraft::raft::VoteRequest;
 use parking_lot::Mutex;
-use protocol::BrokerId;
 use protocol::node::{Ballot, EntryId, Member, Membership};
+use protocol::{Address, BrokerId, Uuid};
 use rpc::Identity;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
@@ -17,13 +17,19 @@ use tokio::time::Instant;
 
 use super::peers::{Peers, list};
 use super::raft::{self, Raft};
+use super::roster::Roster;
 use super::seat::{Seat, Timing};
+use super::sightings::Sightings;
 use super::store::{self, Log, Snapshots};
 use super::{Leadership, Machine, QuorumConfig};
 
 pub struct Voter {
     pub id: BrokerId,
+    pub address: Address,
+    pub directory_id: Uuid,
     pub host: Host,
+    pub machine: Arc<dyn Machine>,
+    pub sightings: Arc<Sightings>,
     pub timing: Timing,
     pub peers: Arc<Peers>,
     pub log: Arc<Log>,
@@ -34,6 +40,10 @@ pub struct Voter {
     pub leadership: Watch<Leadership>,
     /// Another voter has called, so it is worth dialling now.
     pub peer_called: Notify,
+    /// Held for any change of the membership, since Raft takes one at a time.
+    pub membership_turn: tokio::sync::Mutex<()>,
+    /// Held while a voter is added or removed. A second such request is refused, and does not wait.
+    pub voter_change: tokio::sync::Mutex<()>,
     tasks: Mutex<JoinSet<()>>,
 }
 
@@ -50,15 +60,28 @@ impl Voter {
         let loaded = host.blocking(move || store::load(&*files, &dir, first, &*restored)).await?;
         let log = Log::new(&host, &config.dir, loaded.contents, loaded.file);
         let snapshots = Snapshots::new(&host, &config, loaded.snapshot);
-        let peers = Arc::new(Peers::new(host.clone(), identity, &config));
+        let latest = store::membership(&log, &snapshots);
+        let roster = Roster { committed: latest.clone(), latest, committed_index: 0 };
+        let peers = Arc::new(Peers::new(host.clone(), identity, &config, roster));
+        let sightings = Arc::new(Sightings::new(host.clone()));
         let seat = Arc::new(Watch::new(Seat::new(id, timing, log.ballot().term, Instant::now())));
-        let network = raft::Network { peers: peers.clone(), seat: seat.clone(), timing };
-        let raft = raft::start(id, timing, network, &host, &log, &snapshots, machine).await?;
+        let network = raft::Network {
+            peers: peers.clone(),
+            seat: seat.clone(),
+            sightings: sightings.clone(),
+            timing,
+        };
+        let raft =
+            raft::start(id, timing, network, &host, &log, &snapshots, machine.clone()).await?;
         let mut tasks = JoinSet::new();
         tasks.spawn(log.clone().write_forever());
         Ok(Arc::new(Self {
             id,
+            address: config.address,
+            directory_id: config.directory_id,
             host,
+            machine,
+            sightings,
             timing,
             peers,
             log,
@@ -67,6 +90,8 @@ impl Voter {
             seat,
             leadership: Watch::default(),
             peer_called: Notify::new(),
+            membership_turn: Default::default(),
+            voter_change: Default::default(),
             tasks: Mutex::new(tasks),
         }))
     }
@@ -84,6 +109,18 @@ impl Voter {
             }
             result
         })
+    }
+
+    pub fn may_stand(&self) -> bool {
+        self.log.may_vote() && self.peers.roster.read(|roster| roster.may_stand(self.id))
+    }
+
+    /// `NONE` unless this node has heard from that member as its leader.
+    pub fn directory_of(&self, id: BrokerId) -> Uuid {
+        match self.sightings.of(id) {
+            _ if id == self.id => self.directory_id,
+            sighting => sighting.map_or(Uuid::NONE, |it| it.replica.directory_id),
+        }
     }
 
     pub fn random_up_to(&self, most: Duration) -> Duration {
@@ -114,7 +151,10 @@ impl Voter {
     }
 }
 
-fn first_membership(id: BrokerId, config: &QuorumConfig) -> io::Result<Membership> {
+fn first_membership(id: BrokerId, config: &QuorumConfig) -> io::Result<Option<Membership>> {
+    if config.voters.is_empty() {
+        return Ok(None);
+    }
     let ids: BTreeSet<BrokerId> = config.voters.iter().map(|(id, _)| *id).collect();
     let ids = Vec::from_iter(ids);
     let fault = if ids.len() != config.voters.len() || !ids.iter().all(|id| id.is_some()) {
@@ -122,10 +162,9 @@ fn first_membership(id: BrokerId, config: &QuorumConfig) -> io::Result<Membershi
     } else if !ids.contains(&id) {
         format!("lists {} but not this controller's node.id, {id}: add it", list(&ids))
     } else {
-        let member =
-            |(id, address): &(_, protocol::Address)| Member { id: *id, address: address.clone() };
+        let member = |(id, address): &(_, Address)| Member { id: *id, address: address.clone() };
         let members = config.voters.iter().map(member).collect();
-        return Ok(Membership { voter_sets: vec![ids], members });
+        return Ok(Some(Membership { voter_sets: vec![ids], members }));
     };
     Err(io::Error::new(io::ErrorKind::InvalidInput, format!("controller.quorum.voters {fault}")))
 }

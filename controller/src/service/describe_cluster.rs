@@ -18,9 +18,9 @@ impl Serve<DescribeClusterRequest> for ControllerSession {
             return responder.now(&refusal);
         }
         let controller = &self.controller;
-        let nodes = controller.config.voters.iter().map(|voter| DescribedNode {
+        let nodes = controller.quorum.voters().into_iter().map(|voter| DescribedNode {
             id: voter.id,
-            host: voter.address.host.clone(),
+            host: voter.address.host,
             port: voter.address.port.into(),
             ..Default::default()
         });

@@ -19,9 +19,17 @@ impl Serve<AwaitController> for ControllerSession {
             let news = controller.active.wait_until(|active| {
                 active.as_ref().is_some_and(|active| active.term > request.known_term)
             });
+            let news = async {
+                tokio::select! {
+                    biased;
+                    () = news => {}
+                    () = controller.quorum.voters_pass(request.known_voters_version) => {}
+                }
+            };
             let _ = timeout(Duration::from_millis(request.max_wait_ms.into()), news).await;
             AwaitControllerReply {
                 active_term: controller.active.get().map_or(0, |active| active.term),
+                voters: controller.quorum.committed_voters(),
             }
         })
     }
@@ -31,6 +39,8 @@ impl Serve<AwaitController> for ControllerSession {
 impl Serve<PullMetadata> for ControllerSession {
     fn serve(&mut self, request: PullMetadata, responder: Responder<PullMetadata>) -> Outcome {
         let controller = self.controller.clone();
+        let end = controller.committed.read(|committed| committed.image.offset);
+        controller.readers.note(request.id, request.offset, end, controller.host.clock.wall_ms());
         responder.later(async move {
             let news = controller.committed.wait_for(|committed| {
                 let batches =

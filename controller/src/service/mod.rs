@@ -8,6 +8,7 @@ mod describe_cluster;
 mod elect_leaders;
 mod metadata;
 mod update_features;
+mod voters;
 
 use std::sync::Arc;
 
@@ -83,8 +84,12 @@ dispatch_table! {
         RequestVote,
         InstallSnapshot,
         SurveyVoter,
+        Observe,
         HandOver;
     admin:
+        DescribeQuorumRequest,
+        AddRaftVoterRequest,
+        RemoveRaftVoterRequest,
         CreateTopicsRequest,
         DeleteTopicsRequest,
         CreatePartitionsRequest,

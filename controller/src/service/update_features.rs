@@ -23,7 +23,7 @@ impl Administer for UpdateFeaturesRequest {
         active: Arc<Active>,
     ) -> Result<UpdateFeaturesReply, Deposed> {
         let (host, identity) = (&controller.host, &controller.identity);
-        let asked = controller.config.voters.iter().map(|voter| async move {
+        let asked = controller.quorum.voters().into_iter().map(|voter| async move {
             let greeted =
                 timeout(VOTER_PATIENCE, Connection::open(host, identity, voter.id, &voter.address))
                     .await;

@@ -12,7 +12,8 @@ use bytes::{Buf, BufMut, Bytes};
 use host::Host;
 use parking_lot::Mutex;
 use protocol::node::{
-    AppendEntries, HandOver, InstallSnapshot, PreVote, RequestVote, SurveyVoter, VoterStatus,
+    AppendEntries, HandOver, InstallSnapshot, Observe, PreVote, RequestVote, SurveyVoter,
+    VoterStatus,
 };
 use protocol::{Address, BrokerId, Request, Uuid};
 use rpc::{CallError, Identity, Limits, Outcome, Peer, Responder, Route, Serve, Session, route};
@@ -34,6 +35,10 @@ impl Machine for Ledger {
     fn apply(&self, entry: Bytes) -> io::Result<()> {
         self.entries.lock().push(entry);
         Ok(())
+    }
+
+    fn offset(&self) -> u64 {
+        self.entries.lock().len() as u64
     }
 
     fn snapshot(&self) -> Box<dyn FnOnce() -> Bytes + Send> {
@@ -79,6 +84,7 @@ impl Session for Listening {
         route::<Self, AppendEntries>(),
         route::<Self, InstallSnapshot>(),
         route::<Self, HandOver>(),
+        route::<Self, Observe>(),
     ];
 }
 
@@ -136,6 +142,9 @@ impl Cluster {
         let config = QuorumConfig {
             dir: PathBuf::new(),
             voters: (0..).map(BrokerId).zip(ports.iter().map(address)).collect(),
+            bootstrap_servers: Vec::new(),
+            address: Address::default(),
+            directory_id: Uuid(1),
             fetch_timeout: DEADLINE * 4,
             election_timeout: DEADLINE * 4,
             request_timeout: DEADLINE * 4,
@@ -170,7 +179,11 @@ impl Cluster {
         let incarnation = Uuid::from_random(host.random.bytes());
         let cluster_id = self.cluster_ids[id].map(str::to_owned);
         let identity = Arc::new(Identity::new(BrokerId(id as i32), incarnation, cluster_id));
-        let config = QuorumConfig { dir: self.dir_of(id), ..self.config.clone() };
+        let config = QuorumConfig {
+            dir: self.dir_of(id),
+            address: self.config.voters[id].1.clone(),
+            ..self.config.clone()
+        };
         let (own_host, ledger) = (host.clone(), Arc::new(Ledger::default()));
         let machine = ledger.clone();
         let started = runtime.spawn(async move {

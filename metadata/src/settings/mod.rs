@@ -27,7 +27,7 @@ pub use listeners::Listener;
 pub use node::NodeConfig;
 pub use report::{Notice, SettingsError};
 pub use topic::{ThrottledReplicas, TopicConfig};
-pub use voters::Voter;
+pub use voters::{Discovery, Voter};
 
 /// Settings that are stored in the cluster's metadata.
 pub type Overrides = std::collections::BTreeMap<String, String>;

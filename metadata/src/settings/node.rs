@@ -11,7 +11,7 @@ use super::key::items;
 use super::listeners::Listeners;
 use super::report::shown;
 use super::voters::voters;
-use super::{Listener, Settings, SettingsError, Voter};
+use super::{Discovery, Listener, Settings, SettingsError, Voter};
 
 #[derive(Clone, Debug)]
 pub struct NodeConfig {
@@ -24,7 +24,9 @@ pub struct NodeConfig {
     pub listeners: Vec<Listener>,
     /// Broker listeners only, that for other brokers first. An empty host is the machine's name.
     pub advertised: Vec<AdvertisedListener>,
+    /// Empty if they are to be found through `discovery`.
     pub voters: Vec<Voter>,
+    pub discovery: Discovery,
     pub log_dirs: Vec<PathBuf>,
     pub metadata_log_dir: PathBuf,
 
@@ -93,6 +95,7 @@ impl NodeConfig {
             rack: settings.optional("broker.rack").filter(|rack: &String| !rack.is_empty()),
             advertised: if is_broker { listeners.advertised()? } else { Vec::new() },
             voters: voters(&settings, node_id, is_controller, &listeners.quorum_addresses())?,
+            discovery: Discovery::new(&settings, &listeners.quorum_addresses())?,
             listeners: listeners.bound,
             log_dirs,
             metadata_log_dir,

@@ -19,6 +19,41 @@ pub struct Voter {
     pub address: Address,
 }
 
+/// How a node finds a quorum whose voters it does not know, and how that quorum finds it.
+#[derive(Clone, Debug)]
+pub struct Discovery {
+    pub bootstrap_servers: Vec<Address>,
+    /// Whether the voters are listed, and not inferred for a controller that stands alone.
+    pub has_listed_voters: bool,
+    /// The name of the quorum's listener.
+    pub listener_name: String,
+    /// A controller's own address on that listener. An empty host is the machine's name.
+    pub own_address: Address,
+}
+
+impl Discovery {
+    pub(super) fn new(settings: &Settings, own: &[&Address]) -> Result<Self, SettingsError> {
+        let server = |item| {
+            parse_server(item).ok_or_else(|| {
+                let cause = format!("{} is not a server", shown(item));
+                settings.error(BOOTSTRAP_SERVERS, cause, "write it as host:port")
+            })
+        };
+        let servers = items(settings.text(BOOTSTRAP_SERVERS)).map(server);
+        let name = items(settings.text("controller.listener.names")).next();
+        let mut own_address = own.first().map(|&address| address.clone()).unwrap_or_default();
+        if is_wildcard(&own_address) {
+            own_address.host.clear();
+        }
+        Ok(Self {
+            bootstrap_servers: servers.collect::<Result<_, _>>()?,
+            has_listed_voters: items(settings.text(VOTERS)).next().is_some(),
+            listener_name: name.unwrap_or("CONTROLLER").to_uppercase(),
+            own_address,
+        })
+    }
+}
+
 /// `own` holds the addresses of this node's quorum listener, the advertised one first.
 pub(super) fn voters(
     settings: &Settings,
@@ -32,16 +67,19 @@ pub(super) fn voters(
         if is_controller && let Some(address) = standalone_address(settings, own) {
             return Ok(vec![Voter { id: node_id, address }]);
         }
-        let cure = format!("list every controller in {VOTERS}, as id@host:port");
-        return match settings.text(BOOTSTRAP_SERVERS) {
-            "" => refuse("a broker must know its controllers".into(), "list each as id@host:port"),
-            _ => Err(settings.error(BOOTSTRAP_SERVERS, "voters cannot be discovered yet", cure)),
+        return match items(settings.text(BOOTSTRAP_SERVERS)).next() {
+            Some(_) => Ok(voters),
+            None => refuse(
+                "a broker must know its controllers".into(),
+                "list each as id@host:port, or set controller.quorum.bootstrap.servers",
+            ),
         };
     }
     match (is_controller, voters.iter().any(|voter| voter.id == node_id)) {
         (true, false) => refuse(
             format!("node {node_id} is a controller but not a voter"),
-            "add it on every node, or remove controller from process.roles",
+            "list it on every node or, to add it to a running quorum, set only \
+             controller.quorum.bootstrap.servers",
         ),
         (false, true) => refuse(
             format!("node {node_id} is a voter but not a controller"),
@@ -54,7 +92,7 @@ pub(super) fn voters(
 fn listed(settings: &Settings) -> Result<Vec<Voter>, SettingsError> {
     let mut voters: Vec<Voter> = Vec::new();
     for item in items(settings.text(VOTERS)) {
-        let Some(voter) = parse_voter(item) else {
+        let Some(voter) = Voter::parse(item) else {
             let cause = format!("{} is not a voter", shown(item));
             return Err(settings.error(VOTERS, cause, "write it as id@host:port"));
         };
@@ -67,11 +105,22 @@ fn listed(settings: &Settings) -> Result<Vec<Voter>, SettingsError> {
     Ok(voters)
 }
 
-fn parse_voter(text: &str) -> Option<Voter> {
-    let (id, address) = text.split_once('@')?;
-    let id = BrokerId(id.parse().ok()?);
-    let address = parse_server(address)?;
-    id.is_some().then_some(Voter { id, address })
+impl Voter {
+    /// Reads `id@host:port`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (id, address) = text.split_once('@')?;
+        let id = BrokerId(id.parse().ok()?);
+        let address = parse_server(address)?;
+        id.is_some().then_some(Self { id, address })
+    }
+}
+
+fn ip(address: &Address) -> Option<IpAddr> {
+    address.host.parse().ok()
+}
+
+fn is_wildcard(address: &Address) -> bool {
+    address.host.is_empty() || ip(address).is_some_and(|ip| ip.is_unspecified())
 }
 
 /// Kafka allows a listener's name before the address, and ignores it.
@@ -83,9 +132,6 @@ fn parse_server(text: &str) -> Option<Address> {
 /// This controller's address, if nothing points to another. In doubt it is `None`: nodes that were
 /// meant to share a quorum must not each found their own.
 fn standalone_address(settings: &Settings, own: &[&Address]) -> Option<Address> {
-    let ip = |address: &Address| address.host.parse::<IpAddr>().ok();
-    let is_wildcard =
-        |a: &Address| a.host.is_empty() || ip(a).is_some_and(|ip| ip.is_unspecified());
     let is_loopback =
         |a: &Address| a.host == "localhost" || ip(a).is_some_and(|ip| ip.is_loopback());
     let is_own = |server: &Address| {

@@ -9,6 +9,7 @@ mod logs;
 mod moves;
 mod offsets;
 mod produce;
+mod quorum;
 mod topics;
 
 pub use cluster::*;
@@ -20,6 +21,7 @@ pub use logs::*;
 pub use moves::*;
 pub use offsets::*;
 pub use produce::*;
+pub use quorum::*;
 pub use topics::*;
 
 /// The value of an authorized-operations field that the client did not ask for.

@@ -22,11 +22,14 @@ messages! {
     AwaitController {
         /// The voter answers early only if it is active in a later term than this.
         known_term: u64;
+        /// Or if its list of voters has a later version than this.
+        known_voters_version: u64;
         max_wait_ms: u32;
     }
     AwaitControllerReply {
         /// The term in which this voter is active, or 0.
         active_term: u64;
+        voters: super::VoterList;
     }
 
     RegisterBroker {
@@ -66,6 +69,7 @@ messages! {
 
     /// A long poll for committed metadata.
     PullMetadata {
+        id: BrokerId;
         /// The number of records that the broker has.
         offset: u64;
         max_wait_ms: u32;

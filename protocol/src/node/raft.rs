@@ -5,7 +5,7 @@
 
 use bytes::Bytes;
 
-use crate::{Address, BrokerId, api, messages};
+use crate::{Address, BrokerId, Uuid, api, messages};
 
 api!(SurveyVoter = 30020: SurveyVoter => VoterStatus, in 0..=0, flexible from 0);
 api!(PreVote = 30021: PreVote => VoteReply, in 0..=0, flexible from 0);
@@ -13,6 +13,7 @@ api!(RequestVote = 30022: RequestVote => VoteReply, in 0..=0, flexible from 0);
 api!(AppendEntries = 30023: AppendEntries => AppendReply, in 0..=0, flexible from 0);
 api!(InstallSnapshot = 30024: InstallSnapshot => AppendReply, in 0..=0, flexible from 0);
 api!(HandOver = 30025: HandOver => HandOverReply, in 0..=0, flexible from 0);
+api!(Observe = 30026: Observe => VoterList, in 0..=0, flexible from 0);
 
 messages! {
     /// Names an entry. Of two logs, the one that ends in the greater id is the more complete.
@@ -56,13 +57,31 @@ messages! {
         from: BrokerId;
     }
     VoterStatus {
+        id: BrokerId;
+        directory_id: Uuid;
         term: u64;
         last: EntryId;
         /// The term in which this process leads, or 0.
         leading_term: u64;
         /// It is not stopping, and has durably caught up since it was last empty.
         may_stand: bool;
+        /// The newest in its log, with the addresses that it dials.
+        membership: Membership;
+        /// The voters of `membership`, and any whose removal it does not know to be committed.
         voters: Vec<BrokerId>;
+        /// A later membership than that of the first entry is committed.
+        has_changed: bool;
+    }
+
+    /// A controller that hears no leader asks to have the log copied to it.
+    Observe {
+        member: Member;
+    }
+    /// The committed voters.
+    VoterList {
+        /// 1 for the first voters, and greater after each change. 0 if none are known.
+        version: u64;
+        voters: Vec<Member>;
     }
 
     /// Asks whether an election could be won, before any term is spent on it.
@@ -107,6 +126,9 @@ messages! {
         is_accepted: bool;
         lacks_previous: bool;
         ballot: Ballot;
+        /// This and the next are only shown to operators.
+        directory_id: Uuid;
+        applied_offset: u64;
     }
 
     /// A leader that is about to stop asks a voter to stand, once that has `last`.

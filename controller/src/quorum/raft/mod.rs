@@ -14,13 +14,17 @@ use host::Host;
 use openraft::impls::leader_id_std::LeaderId;
 use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotOf, StoredMembershipOf, VoteOf};
 use openraft::vote::RaftLeaderId;
-use openraft::{Config, EntryPayload, LogId, SnapshotMeta, SnapshotPolicy, StoredMembership, Vote};
+use openraft::{
+    Config, EntryPayload, LogId, RaftMetrics, SnapshotMeta, SnapshotPolicy, StepDownPolicy,
+    StoredMembership, Vote,
+};
 use protocol::node::{Ballot, EntryId, Member, Membership, RaftEntry, SnapshotHead};
 use protocol::{Address, BrokerId};
 
 pub use network::Network;
 
 use super::Machine;
+use super::roster::Roster;
 use super::seat::{Reign, Timing};
 use super::store::{Log, Snapshot, Snapshots};
 
@@ -73,6 +77,7 @@ pub async fn start(
         election_timeout_max: 2 * lease_ms + 1,
         enable_leader_restore: Some(false),
         allow_log_reversion: Some(true),
+        removed_leader_step_down: StepDownPolicy::Never,
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: 0,
         ..Config::default()
@@ -135,6 +140,17 @@ fn stored_membership(membership: &openraft::Membership<BrokerId, Address>) -> Me
     Membership {
         voter_sets: sets.map(|set| set.iter().copied().collect()).collect(),
         members: membership.nodes().map(member).collect(),
+    }
+}
+
+pub fn roster(metrics: &RaftMetrics<Types>) -> Roster {
+    let (latest, committed) = (&metrics.membership_config, &metrics.committed_membership_config);
+    // The first entry needs no commit: every founder has written the same.
+    let settled = if committed.log_id().is_some() { committed } else { latest };
+    Roster {
+        latest: stored_membership(latest.membership()),
+        committed: stored_membership(settled.membership()),
+        committed_index: committed.log_id().map_or(0, |id| id.index),
     }
 }
 

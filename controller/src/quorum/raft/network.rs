@@ -20,6 +20,7 @@ use super::{Types, ballot, entry_id, stored_entry, vote};
 use crate::quorum::check;
 use crate::quorum::peers::{Link, Peers};
 use crate::quorum::seat::{FIRST_PAUSE, Seat, Timing};
+use crate::quorum::sightings::Sightings;
 use crate::quorum::store::Snapshot;
 
 const SNAPSHOT_PIECE_BYTES: usize = 1 << 20;
@@ -30,6 +31,7 @@ const SLOWEST_BYTES_PER_MS: usize = 1 << 10;
 pub struct Network {
     pub peers: Arc<Peers>,
     pub seat: Arc<Watch<Seat>>,
+    pub sightings: Arc<Sightings>,
     pub timing: Timing,
 }
 
@@ -84,6 +86,7 @@ impl Client {
                 InstallSnapshot { leader, term, head, position: position as u64, piece, is_last };
             // The reply to the last piece waits until the whole is restored and synced.
             let reply = self.call(&request, if is_last { end } else { end - position }).await?;
+            self.network.sightings.replicated(self.link.id, &reply, false);
             if !reply.is_accepted {
                 return self.later_vote(reply.ballot, term);
             }
@@ -114,6 +117,9 @@ impl RaftNetworkV2<Types> for Client {
         };
         let data = request.entries.iter().filter_map(|entry| entry.data.as_ref());
         let reply = self.call(&request, data.map(|data| data.len()).sum()).await?;
+        let end = request.previous.map_or(0, |id| id.index + 1) + request.entries.len() as u64;
+        let is_caught_up = reply.is_accepted && request.committed.is_none_or(|id| id.index < end);
+        self.network.sightings.replicated(self.link.id, &reply, is_caught_up);
         Ok(if reply.is_accepted {
             AppendEntriesResponse::Success
         } else if reply.lacks_previous && request.previous.is_some() {

@@ -57,7 +57,7 @@ impl fmt::Display for Reason {
             Self::Silent(id) => write!(out, "leader {id} fell silent"),
             Self::Dead(id) => write!(out, "the process of leader {id} is gone"),
             Self::Resigned(id) => write!(out, "leader {id} has restarted or stopped leading"),
-            Self::Invited(id) => write!(out, "leader {id} is stopping, and handed over"),
+            Self::Invited(id) => write!(out, "leader {id} handed over"),
             Self::Deposed => write!(out, "this node's last term ended without a successor"),
         }
     }

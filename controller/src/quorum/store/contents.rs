@@ -109,8 +109,10 @@ impl Contents {
         (start..end).zip(self.entries.range(place..))
     }
 
-    pub fn membership(&self) -> Option<&Membership> {
-        self.entries.iter().rev().find_map(|entry| entry.membership.as_ref())
+    /// The newest, and the index of its entry.
+    pub fn membership(&self) -> Option<(u64, &Membership)> {
+        let mut entries = self.entries.iter().enumerate().rev();
+        entries.find_map(|(at, it)| Some((self.start() + at as u64, it.membership.as_ref()?)))
     }
 
     /// Whether a log that holds all that is known to be committed could also hold `id`.

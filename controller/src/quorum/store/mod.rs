@@ -7,7 +7,6 @@ mod snapshots;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 
@@ -21,8 +20,8 @@ use file::LogFile;
 pub use log::Log;
 pub use snapshots::{Snapshot, Snapshots};
 
-use super::Machine;
 use super::peers::list;
+use super::{Machine, roster};
 
 pub struct Loaded {
     pub contents: Contents,
@@ -35,11 +34,11 @@ pub struct Loaded {
 pub fn load(
     files: &dyn FileSystem,
     dir: &Path,
-    first: Membership,
+    first: Option<Membership>,
     machine: &dyn Machine,
 ) -> io::Result<Loaded> {
     files.create_dir_all(dir).map_err(|error| naming(dir, &error))?;
-    let loaded = recover(files, dir, &first).and_then(|loaded| {
+    let loaded = recover(files, dir, first.as_ref()).and_then(|loaded| {
         if let Some(snapshot) = &loaded.snapshot {
             let path = dir.join(snapshots::NAME);
             machine.restore(snapshot.state.clone()).map_err(|error| naming(&path, &error))?;
@@ -47,22 +46,38 @@ pub fn load(
         Ok(loaded)
     });
     let loaded = loaded.map_err(|error| with_cure(dir, error))?;
-    let in_snapshot = loaded.snapshot.as_ref().map(|snapshot| &snapshot.head.membership);
-    let stored = ids(loaded.contents.membership().or(in_snapshot).unwrap_or(&first));
-    if stored != ids(&first) {
+    // After a change the log is the authority, and the settings are only where to start looking.
+    if let Some((0, stored)) = newest_membership(&loaded.contents, loaded.snapshot.as_ref())
+        && let Some(first) = first.filter(|first| ids(first) != ids(stored))
+        && loaded.contents.standing == contents::Standing::Voting
+    {
         let why = format!(
             "controller.quorum.voters lists {}, but the quorum stored in {} has the voters {}: \
-             list those, as only their addresses can change",
+             list those, and change them with kafka-metadata-quorum.sh",
             ids(&first),
             dir.display(),
-            stored
+            ids(stored)
         );
         return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
     }
     Ok(loaded)
 }
 
-fn recover(files: &dyn FileSystem, dir: &Path, first: &Membership) -> io::Result<Loaded> {
+/// The newest that is stored, or an empty one.
+pub fn membership(log: &Log, snapshots: &Snapshots) -> Membership {
+    let in_log = log.read(|log| log.membership().map(|(_, membership)| membership.clone()));
+    in_log.or_else(|| Some(snapshots.current()?.head.membership)).unwrap_or_default()
+}
+
+fn newest_membership<'a>(
+    contents: &'a Contents,
+    snapshot: Option<&'a Snapshot>,
+) -> Option<(u64, &'a Membership)> {
+    let in_snapshot = snapshot.map(|it| (it.head.membership_entry.index, &it.head.membership));
+    contents.membership().or(in_snapshot)
+}
+
+fn recover(files: &dyn FileSystem, dir: &Path, first: Option<&Membership>) -> io::Result<Loaded> {
     let snapshot = snapshots::read(files, dir)?;
     let covered = snapshot.as_ref().map(|snapshot| snapshot.head.last);
     let fault = |what: &str| Err(naming(dir, &damaged(what)));
@@ -72,7 +87,8 @@ fn recover(files: &dyn FileSystem, dir: &Path, first: &Membership) -> io::Result
             return fault("there is a snapshot but no log");
         }
         // It has promised nothing, so it starts afresh, with the voters as they are set now.
-        return Ok(Loaded { contents: Contents::first(first.clone()), file: None, snapshot });
+        let contents = first.cloned().map(Contents::first).unwrap_or_default();
+        return Ok(Loaded { contents, file: None, snapshot });
     };
     if contents.base > covered {
         return fault("the snapshot is missing, or older than the start of the log");
@@ -85,15 +101,16 @@ fn recover(files: &dyn FileSystem, dir: &Path, first: &Membership) -> io::Result
         }
         file = None;
     }
-    if contents.last().is_none_or(|last| last.term > contents.ballot.term) {
+    // A node that joins a running quorum has no entry until the leader sends the first.
+    let awaits_entries = matches!(contents.standing, contents::Standing::CatchingUp(_));
+    if contents.last().map_or(!awaits_entries, |last| last.term > contents.ballot.term) {
         return fault("the log is empty, or ends in a term that this voter has not reached");
     }
     Ok(Loaded { contents, file, snapshot })
 }
 
 fn ids(membership: &Membership) -> String {
-    let ids: BTreeSet<_> = membership.voter_sets.iter().flatten().copied().collect();
-    list(&Vec::from_iter(ids))
+    list(&roster::voters(membership))
 }
 
 fn damaged(what: impl Into<String>) -> io::Error {

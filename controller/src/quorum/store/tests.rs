@@ -55,7 +55,7 @@ fn bytes_of(dir: &TempDir) -> Vec<u8> {
 }
 
 fn recovered(dir: &TempDir) -> io::Result<Contents> {
-    recover(&OsFiles, dir.path(), &voters()).map(|loaded| loaded.contents)
+    recover(&OsFiles, dir.path(), Some(&voters())).map(|loaded| loaded.contents)
 }
 
 fn recovered_from(dir: &TempDir, bytes: &[u8]) -> io::Result<Contents> {

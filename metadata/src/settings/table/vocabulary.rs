@@ -55,8 +55,8 @@ pub(super) const NO_CONNECTION_LIMITS: Support = Refused {
     cure: "remove it, and limit them in a firewall or proxy",
 };
 pub(super) const NO_JOINING: Support = Refused {
-    cause: "voters cannot join a running quorum yet",
-    cure: "remove it, and list every controller in controller.quorum.voters",
+    cause: "a controller does not make itself a voter",
+    cure: "remove it, and use kafka-metadata-quorum.sh add-controller",
 };
 pub(super) const NO_PLUGINS: Support = Refused {
     cause: "Java classes cannot be loaded, so its rules would not be enforced",
