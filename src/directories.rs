@@ -64,15 +64,26 @@ impl Directories {
         dir.founders().map_err(with_cure)?.map(|all| all.iter().map(parse).collect()).transpose()
     }
 
-    /// Settles the founders, and perhaps the directory's id, unless anything is formatted already.
-    pub fn set_founders(&mut self, voters: &[Voter], own_id: Option<Uuid>) -> io::Result<()> {
-        let Some(dir) = self.metadata_dir.as_ref().filter(|_| self.cluster_id().is_none()) else {
-            return Ok(());
-        };
+    /// Settles the founders, and perhaps the directory's id. False, with no change, if
+    /// `metadata.log.dir` is formatted already.
+    pub fn set_founders(&mut self, voters: &[Voter], own_id: Option<Uuid>) -> io::Result<bool> {
+        let Some(dir) = &self.metadata_dir else { return Ok(true) };
+        if dir.identity()?.is_some() {
+            return Ok(false);
+        }
         let texts = voters.iter().map(|voter| format!("{}@{}", voter.id, voter.address));
         dir.set_founders(&Vec::from_iter(texts))?;
         self.directory_id = own_id.unwrap_or(self.directory_id);
-        Ok(())
+        Ok(true)
+    }
+
+    /// A sole founder needs nobody's answer, so it must found only once: if it later loses its log,
+    /// it looks for the quorum like any newcomer.
+    pub(crate) fn retire_sole_founder(&self) -> io::Result<()> {
+        match &self.metadata_dir {
+            Some(dir) if dir.founders()?.is_some_and(|all| all.len() == 1) => dir.set_founders(&[]),
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn log_dirs(&self) -> Vec<Arc<DataDir>> {

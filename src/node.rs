@@ -51,6 +51,10 @@ impl Node {
         let cluster_id = directories.cluster_id().map(str::to_owned);
         let identity = Arc::new(Identity::new(config.node_id, incarnation, cluster_id));
         let listeners = bind_all(&host, &mut config).await?;
+        if config.is_broker && config.is_controller && config.voters.is_empty() {
+            // Its own controller may be the only one that runs.
+            config.discovery.bootstrap_servers.push(config.discovery.own_address.clone());
+        }
         let limits = Limits {
             max_request_bytes: config.max_request_bytes,
             max_idle: config.connections_max_idle,
@@ -158,7 +162,12 @@ impl Node {
             return Err(io::Error::other(self.identity.wrong_cluster(&quorums)));
         }
         let (directories, id) = (self.directories.clone(), quorums.clone());
-        self.host.blocking(move || format(&mut directories.lock(), &id)).await?;
+        let settle = move || {
+            let mut directories = directories.lock();
+            format(&mut directories, &id)?;
+            directories.retire_sole_founder()
+        };
+        self.host.blocking(settle).await?;
         self.identity.cluster_id.get_or_init(|| quorums);
         Ok(())
     }

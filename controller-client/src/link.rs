@@ -130,9 +130,14 @@ impl Link {
                     continue;
                 }
             }
-            let mut peer = self.dial(&Voter { id: BrokerId::NONE, address: address.clone() });
+            let server = Voter { id: BrokerId::NONE, address: address.clone() };
+            let mut peer = self.dial(&server);
             let error = match peer.call(&self.question(Duration::ZERO), WATCH_PATIENCE).await {
                 Ok(reply) => {
+                    if knows_voters {
+                        // The voters' own addresses may not work from here, and this one does.
+                        self.heard(&server, reply.active_term);
+                    }
                     self.learn(reply.voters);
                     "it knows no voters yet".to_owned()
                 }
@@ -188,7 +193,12 @@ impl Link {
         // All watchers share one thread, so nothing comes between the look and the change.
         if active_term > self.term() {
             self.latest.set(Some((active_term, voter.clone())));
-            info!("following controller {} in term {active_term}", voter.id);
+            let name = if voter.id.is_some() {
+                voter.id.to_string()
+            } else {
+                format!("at {}", voter.address)
+            };
+            info!("following controller {name} in term {active_term}");
         }
     }
 

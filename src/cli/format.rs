@@ -45,8 +45,12 @@ pub fn run(arguments: Arguments) -> io::Result<()> {
             "this node's data is already formatted: start it with `tidemark server`, or pass --ignore-formatted",
         ));
     }
-    if let Some(Founding { voters, directory_id }) = founding {
-        directories.set_founders(&voters, directory_id)?;
+    if let Some(Founding { voters, directory_id }) = founding
+        && !directories.set_founders(&voters, directory_id)?
+    {
+        say(
+            "The choice of initial controllers has no effect, as metadata.log.dir is formatted already",
+        );
     }
     for path in directories.format(&arguments.cluster_id)? {
         say(&format!(

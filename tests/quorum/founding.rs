@@ -30,6 +30,16 @@ fn a_standalone_controller_grows_into_three() {
 }
 
 #[test]
+fn a_standalone_founder_that_loses_its_log_does_not_found_again() {
+    let mut cluster = bootstrapped(Cluster::new(&[Controller, Controller], &[]));
+    format(&cluster, 1, &["--standalone"]).unwrap();
+    cluster.start_node(1);
+    cluster.stop(1);
+    std::fs::remove_dir_all(cluster.data_dir(1).join("__cluster_metadata")).unwrap();
+    cluster.spawn(1).await_output("looks for a running quorum");
+}
+
+#[test]
 fn initial_controllers_found_a_quorum_together() {
     let mut cluster = bootstrapped(Cluster::new(&[Combined; 3], &[]));
     let own_id = |id: i32| Uuid(100 + id as u128);

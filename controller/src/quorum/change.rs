@@ -3,6 +3,7 @@
 //! A change is two entries: one under which the voters from before and after must both agree, and
 //! one with the new voters alone. Whoever leads between the two writes the second.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -125,6 +126,7 @@ pub async fn add(
             let why = format!("Controller {id} has directory id {found}, not {directory_id}.");
             return refuse(ErrorCode::INVALID_REQUEST, why);
         }
+        store_addresses(voter, &voters, new).await?;
         admit_observer(voter, new).await?;
         let Ok(caught_up) = timeout_at(deadline, catch_up(voter, new)).await else {
             let why = format!(
@@ -137,6 +139,31 @@ pub async fn add(
         Ok(commit(voter, Change::AddVoterIds([*id].into())).await?)
     })
     .await
+}
+
+/// The newcomer will know the others only by what the log says, and settings may have moved them.
+async fn store_addresses(
+    voter: &Voter,
+    voters: &[BrokerId],
+    new: &Member,
+) -> Result<(), ChangeError> {
+    let is_loopback = |Address { host, .. }: &Address| {
+        host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    };
+    for Member { id, address } in voter.peers.located(voters) {
+        if is_loopback(&address) && !is_loopback(&new.address) {
+            let why = format!(
+                "Controller {} could not reach voter {id} at {address}: restart that one with an \
+                 address that others can reach in controller.quorum.voters.",
+                new.id
+            );
+            return refuse(ErrorCode::INVALID_REQUEST, why);
+        }
+        if voter.peers.roster.read(|now| roster::address(&now.latest, id) != Some(&address)) {
+            commit(voter, Change::SetNodes([(id, address)].into())).await?;
+        }
+    }
+    Ok(())
 }
 
 async fn catch_up(voter: &Voter, new: &Member) -> Result<(), NotLeader> {

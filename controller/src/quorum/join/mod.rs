@@ -190,7 +190,7 @@ fn explain(voter: &Voter, survey: &Survey, verdict: &Verdict) -> String {
         ),
         Verdict::Search | Verdict::Join => format!(
             "this controller is empty, and looks for a running quorum at {}; to found a new one, \
-             format with --standalone or --initial-controllers",
+             empty metadata.log.dir and format with --standalone or --initial-controllers",
             names(&|_| true)
         ),
     }

@@ -52,7 +52,8 @@ pub fn judge(
         return mismatch(best);
     }
     // No decision rested on a node that is not a voter, so a majority can vouch for that.
-    let remembers = |id| heard.get(&id).is_some_and(|status| status.last.term > 0);
+    let remembers =
+        |id| heard.get(&id).is_some_and(|status| status.last.term > 0 && status.may_stand);
     if !best.voters.contains(&own) && roster::is_quorum(&best.membership, remembers) {
         return Verdict::Join;
     }
@@ -98,7 +99,7 @@ mod tests {
         const NEW: &[i32] = &[1, 2, 4];
         const OTHERS: &[i32] = &[2, 3, 4];
         #[rustfmt::skip]
-        let cases: [(&str, &[i32], Vec<VoterStatus>, Verdict); 10] = [
+        let cases: [(&str, &[i32], Vec<VoterStatus>, Verdict); 11] = [
             ("a founder needs all", OLD, vec![status(2, 0, OLD)], Await(ids(&[3]))),
             ("and has them", OLD, vec![status(2, 0, OLD), status(3, 0, OLD)], Join),
             ("founders differ", OLD, vec![status(2, 0, NEW)], Mismatch(BrokerId(2), "1,2,4".into())),
@@ -108,6 +109,7 @@ mod tests {
             ("no list founds nothing", &[], vec![status(2, 0, OLD), status(3, 0, OLD)], Search),
             ("a voter with no list", &[], vec![status(2, 5, OLD)], Await(ids(&[3]))),
             ("a newcomer needs a majority", &[], vec![status(2, 5, OTHERS), status(3, 0, OTHERS)], Await(ids(&[4]))),
+            ("of those that are whole", &[], vec![status(2, 5, OTHERS), VoterStatus { may_stand: false, ..status(3, 4, OTHERS) }], Await(ids(&[4]))),
             ("and no more", &[], vec![status(2, 5, OTHERS), status(3, 5, OTHERS)], Join),
         ];
         for (case, first, heard, expected) in cases {
