@@ -41,6 +41,7 @@ pub struct Replica {
     pub(crate) high_watermark: Offset,
     pub(crate) leadership: Option<Leadership>,
     pub(crate) is_stopping: bool,
+    pub(crate) is_stop_overdue: bool,
 }
 
 impl Replica {
@@ -53,6 +54,7 @@ impl Replica {
             high_watermark: checkpoint.min(log_end),
             leadership: None,
             is_stopping: false,
+            is_stop_overdue: false,
         }
     }
 

@@ -214,9 +214,10 @@ fn the_watermark_waits_for_a_caught_up_follower_outside_the_isr() {
     story.refuse(false);
     story.append(5);
     story.fetch(2, 5);
-    assert_eq!(story.watermark(), 0);
+    let awaits_3 = |story: &Story| story.replica.waits_for(BrokerId(3), story.now_ms);
+    assert_eq!((story.watermark(), awaits_3(&story)), (0, true));
     story.wait(MAX_LAG_MS + 1);
-    assert_eq!(story.watermark(), 5);
+    assert_eq!((story.watermark(), awaits_3(&story)), (5, false));
 }
 
 #[test]
@@ -391,9 +392,23 @@ fn an_overdue_drain_drops_its_laggards_and_takes_joiners_only_at_the_end() {
     stopping.append(5);
     stopping.replica.begin_stopping(&mut stopping.out);
     stopping.fetch(2, 4);
+    assert!(!stopping.replica.is_drained());
     assert_eq!(stopping.proposed(), None);
     stopping.fetch(2, 5);
     assert_eq!(stopping.proposed(), Some(IsrChange::Add(BrokerId(2))));
+    stopping.commit_isr(&[1, 2]);
+    assert!(stopping.replica.is_drained());
+}
+
+#[test]
+fn a_shutdown_drops_its_laggards_even_in_a_later_epoch() {
+    let mut story = Story::leader(&[1, 2, 3]);
+    story.append(5);
+    story.replica.begin_stopping(&mut story.out);
+    story.elect(1, &[1, 2, 3]);
+    story.fetch(2, 5);
+    story.replica.drain_timed_out(LeaderEpoch(1), story.now_ms, &mut story.out);
+    assert_eq!(story.proposed(), Some(IsrChange::Remove(vec![BrokerId(3)])));
 }
 
 #[test]

@@ -58,7 +58,7 @@ fn page(
         };
         let count = topic.partitions.len().saturating_sub(first).min(room);
         if room > 0 {
-            reply.topics.push(described(&describer, topic, first, count));
+            reply.topics.push(described(&describer, topic, first, count, view.image.has_elr()));
         }
         if first + count < topic.partitions.len() {
             reply.next_cursor =
@@ -79,6 +79,7 @@ fn described(
     topic: &Topic,
     first: usize,
     count: usize,
+    has_elr: bool,
 ) -> DescribedTopic {
     let partitions = topic.each_partition().skip(first).take(count);
     DescribedTopic {
@@ -87,13 +88,13 @@ fn described(
         id: topic.id,
         is_internal: topic.is_internal(),
         partitions: partitions
-            .map(|(id, state)| with_elr(describer.partition(id.index, state), state))
+            .map(|(id, state)| with_elr(describer.partition(id.index, state), state, has_elr))
             .collect(),
         authorized_operations: ALL_TOPIC_OPERATIONS,
     }
 }
 
-fn with_elr(partition: MetadataPartition, state: &Partition) -> DescribedPartition {
+fn with_elr(partition: MetadataPartition, state: &Partition, has_elr: bool) -> DescribedPartition {
     let MetadataPartition { index, leader, leader_epoch, replicas, isr, offline_replicas, .. } =
         partition;
     DescribedPartition {
@@ -105,7 +106,7 @@ fn with_elr(partition: MetadataPartition, state: &Partition) -> DescribedPartiti
         isr,
         elr: Some(state.elr.clone()),
         last_known_elr: Some(
-            [state.last_known_leader].into_iter().filter(|id| id.is_some()).collect(),
+            [state.last_known_leader].into_iter().filter(|id| has_elr && id.is_some()).collect(),
         ),
         offline_replicas,
     }

@@ -160,10 +160,11 @@ impl Round {
         read: FollowerRead,
         max_bytes: usize,
     ) {
-        let FollowerRead { verdict, high_watermark, log_start, records } = read;
+        let FollowerRead { verdict, is_awaited, high_watermark, log_start, records } = read;
         // DeleteRecords waits to hear that the follower's start has moved too.
-        let ends_fetch =
-            verdict != Verdict::Serve || records.is_some() || position.log_start < log_start;
+        let ends_fetch = verdict != Verdict::Serve
+            || records.is_some()
+            || position.log_start < log_start.min(high_watermark);
         // A follower takes nothing from a refusal, a divergence or a reply for an earlier epoch.
         let told = (verdict == Verdict::Serve).then_some((
             position.leader_epoch,
@@ -174,8 +175,14 @@ impl Round {
         if !ends_fetch && !is_news {
             return;
         }
-        let mut data =
-            ReplicaData { position, high_watermark, log_start, ends_fetch, ..Default::default() };
+        let mut data = ReplicaData {
+            position,
+            high_watermark,
+            log_start,
+            ends_fetch,
+            is_awaited,
+            ..Default::default()
+        };
         match (verdict, records, &entry.subscription) {
             (Verdict::Refuse(code), ..) => {
                 data.error = code;

@@ -39,10 +39,10 @@ impl Partition {
         })
     }
 
-    /// A member of the ISR is never held back, since writes wait for it.
+    /// A replica that writes wait for is never held back.
     fn is_throttled(&self, state: &State) -> bool {
         let me = self.commons.me;
-        !state.replica.is_in_isr(me)
+        !(state.is_awaited || state.replica.is_in_isr(me))
             && state.config.topic.throttled_followers.contains(self.name.partition.index, me)
     }
 
@@ -67,6 +67,7 @@ impl Partition {
         if state.log().is_none() || !state.replica.awaits(leader, &data.position) {
             return Followed::Shortly;
         }
+        state.is_awaited = data.is_awaited;
         if self.is_throttled(state) {
             self.commons.follower_throttle.charge(data.records.len());
         }

@@ -54,6 +54,8 @@ struct State {
     flushed_to: Offset,
     unflushed_since_ms: Option<u64>,
     is_untidy: bool,
+    /// The leader's last reply said that its watermark waits for this replica.
+    is_awaited: bool,
 }
 
 enum Whereabouts {
@@ -158,6 +160,7 @@ impl Partition {
             wakings: 0,
             unflushed_since_ms: None,
             is_untidy: false,
+            is_awaited: false,
         };
         Arc::new(Self { name, dir, commons, state: Mutex::new(state) })
     }

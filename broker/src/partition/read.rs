@@ -50,6 +50,7 @@ pub struct ConsumerRead {
 
 pub struct FollowerRead {
     pub verdict: Verdict,
+    pub is_awaited: bool,
     pub high_watermark: Offset,
     pub log_start: Offset,
     /// `None` if the follower has everything.
@@ -167,35 +168,30 @@ impl Partition {
         max_bytes: usize,
     ) -> Option<FollowerRead> {
         let state = &mut *self.state.lock();
-        let is_throttled = !state.replica.is_in_isr(from.id)
-            && state
-                .config
-                .topic
-                .throttled_leaders
-                .contains(self.name.partition.index, self.commons.me);
-        let throttle = Some(&self.commons.leader_throttle).filter(|_| is_throttled);
+        let is_listed = state
+            .config
+            .topic
+            .throttled_leaders
+            .contains(self.name.partition.index, self.commons.me);
         let (log, replica) = match state.admit(|_| Admission::Serve) {
             Ok(present) => present,
             Err(Denial::Hold) => return None,
             Err(Denial::Refuse(code)) => return Some(FollowerRead::refused(code)),
         };
-        let (log_start, mut effects) = (log.start(), Effects::default());
-        let verdict = replica.follower_fetches(
-            from,
-            position,
-            log_start,
-            &Epochs(log),
-            self.now_ms(),
-            &mut effects,
-        );
+        let (log_start, now_ms, mut effects) = (log.start(), self.now_ms(), Effects::default());
+        let verdict =
+            replica.follower_fetches(from, position, log_start, &Epochs(log), now_ms, &mut effects);
+        let is_awaited = replica.waits_for(from.id, now_ms);
+        let throttle = Some(&self.commons.leader_throttle).filter(|_| is_listed && !is_awaited);
         let mut read = FollowerRead {
             verdict,
+            is_awaited,
             high_watermark: replica.high_watermark(),
             log_start,
             records: None,
         };
         if verdict == Verdict::Serve && position.log_end < log.end() {
-            if throttle.is_some_and(|throttle| !throttle.allows(self.now_ms())) {
+            if throttle.is_some_and(|throttle| !throttle.allows(now_ms)) {
                 read.verdict = Verdict::Refuse(ErrorCode::THROTTLING_QUOTA_EXCEEDED);
             } else {
                 match read_log(log, position.log_end, log.end(), max_bytes, max_bytes > 0) {
@@ -260,6 +256,7 @@ impl FollowerRead {
         let unknown = Offset::NONE;
         Self {
             verdict: Verdict::Refuse(code),
+            is_awaited: false,
             high_watermark: unknown,
             log_start: unknown,
             records: None,

@@ -19,8 +19,6 @@ pub enum Occasion {
     /// An ELR holds only for the minimum that it was built under. The partition epoch rises, so
     /// that no proposal made under the old minimum is accepted.
     NewMinIsr,
-    /// A reassignment is being undone, and need not wait for min ISR.
-    Cancellation,
     /// No replica is known to be complete, and this one is to lead anyway.
     Appointment(BrokerId),
 }
@@ -65,7 +63,7 @@ pub fn revise(
     if ends_epoch {
         new.successor = BrokerId::NONE;
     }
-    ends_epoch |= advance_reassignment(&mut new, occasion, standing);
+    ends_epoch |= advance_reassignment(&mut new, standing);
 
     let has_min_isr =
         new.isr.len() >= effective_min_isr(standing.configured_min_isr, new.replicas.len());
@@ -95,8 +93,7 @@ fn gather_eligible(
     for &id in old.replicas.iter().filter(|id| old.elr.contains(id) || old.isr.contains(id)) {
         match occasion {
             Occasion::UncleanRestart(restarted) if restarted == id => new.once_complete.push(id),
-            Occasion::NewMinIsr if new.isr.is_empty() => new.once_complete.push(id),
-            Occasion::NewMinIsr => {}
+            Occasion::NewMinIsr => new.once_complete.push(id),
             _ if standing.has_elr => new.elr.push(id),
             _ => {}
         }
@@ -169,11 +166,7 @@ fn install(partition: &mut Partition, winner: Winner) -> Option<Election> {
 
 /// Ends a reassignment whose new replicas are in sync, or asks a leader that must go to drain.
 /// True if it removed a replica.
-fn advance_reassignment(
-    partition: &mut Partition,
-    occasion: Occasion,
-    standing: &Standing<'_>,
-) -> bool {
+fn advance_reassignment(partition: &mut Partition, standing: &Standing<'_>) -> bool {
     if !partition.is_reassigning() || !partition.leader.is_some() {
         return false;
     }
@@ -181,10 +174,10 @@ fn advance_reassignment(
     let target: Vec<BrokerId> =
         replicas.iter().copied().filter(|id| !removing.contains(id)).collect();
     let in_sync: Vec<BrokerId> = target.iter().copied().filter(|id| isr.contains(id)).collect();
-    let needed = match occasion {
-        Occasion::Cancellation => 1,
-        _ => effective_min_isr(standing.configured_min_isr, target.len()),
-    };
+    // Going back to the original replicas need not wait for min ISR.
+    let is_cancelled = adding == removing;
+    let needed =
+        if is_cancelled { 1 } else { effective_min_isr(standing.configured_min_isr, target.len()) };
     if in_sync.len() < needed || target.iter().any(|id| adding.contains(id) && !isr.contains(id)) {
         return false;
     }

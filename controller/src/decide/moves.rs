@@ -83,8 +83,8 @@ impl Draft {
         };
         let original = without(&state.replicas, &state.adding);
         let invalid = |why: String| ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(why);
-        let (target, occasion) = match &request.replicas {
-            Some(target) => (target.clone(), Occasion::Routine),
+        let target = match &request.replicas {
+            Some(target) => target.clone(),
             None if !state.is_reassigning() => {
                 return Err(ErrorCode::NO_REASSIGNMENT_IN_PROGRESS
                     .because("The partition is not being reassigned."));
@@ -95,9 +95,9 @@ impl Draft {
                         .to_owned(),
                 ));
             }
-            None => (original.clone(), Occasion::Cancellation),
+            None => original.clone(),
         };
-        if occasion == Occasion::Routine {
+        if request.replicas.is_some() {
             self.check_replicas(request.index, &target).map_err(invalid)?;
             let factor = state.replicas.len() - state.removing.len();
             if !allow_factor_change && target.len() != factor {
@@ -123,7 +123,7 @@ impl Draft {
             list(&original),
             list(&target)
         ));
-        self.revise(id, wanted, occasion, &"the partition is reassigned".into());
+        self.revise(id, wanted, Occasion::Routine, &"the partition is reassigned".into());
         Ok(())
     }
 

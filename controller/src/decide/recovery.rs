@@ -110,9 +110,10 @@ fn has_no_seats(state: &Partition) -> bool {
 
 /// The highest last epoch and then the highest end. Of equals, the earliest in the assignment.
 fn longest<'a>(answers: &'a [&'a Answer], state: &Partition) -> Option<&'a &'a Answer> {
-    // Only committed records are ever deleted, so a log that ends before another starts lacks some,
-    // whatever its epoch. That ranks a log which retention has emptied, and which has no epoch.
-    let committed = answers.iter().map(|(_, log)| log.log_start).max()?;
+    // A log that retention has emptied has no epoch to rank it by. But only committed records are
+    // ever deleted, so a log that ends before it starts lacks some.
+    let emptied = answers.iter().filter(|(_, log)| !log.last_epoch.is_some());
+    let committed = emptied.map(|(_, log)| log.log_start).max().unwrap_or_default();
     answers.iter().filter(|(_, log)| log.log_end >= committed).max_by_key(|(from, log)| {
         let place = state.replicas.iter().position(|&id| id == from.id);
         (log.last_epoch, log.log_end, std::cmp::Reverse(place))

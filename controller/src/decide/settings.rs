@@ -89,7 +89,7 @@ impl Draft {
         // As in Kafka, writing the cluster's value counts even if it stays the same.
         let is_written =
             scope == Scope::Cluster && resource.edits.iter().any(|edit| edit.name == MIN_ISR);
-        if self.image.has_elr() && (is_written || old.get(MIN_ISR) != new.get(MIN_ISR)) {
+        if is_written || old.get(MIN_ISR) != new.get(MIN_ISR) {
             self.clear_elrs(scope, format!("{MIN_ISR} was set for {what}"));
         }
         Ok(())

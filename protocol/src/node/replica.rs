@@ -45,5 +45,7 @@ messages! {
         records: Bytes;
         /// False for mere news of the watermark or the log's start.
         ends_fetch: bool;
+        /// Writes wait for this follower, so no throttle may hold it back.
+        is_awaited: bool;
     }
 }

@@ -29,17 +29,22 @@ impl Replica {
         behind.map(|(member, _)| member.id)
     }
 
+    /// A leader that is alone in its ISR also waits for a running follower to join it. Otherwise a
+    /// member of the ELR would take over, which is complete only up to the watermark.
     pub fn is_drained(&self) -> bool {
-        self.undrained().next().is_none()
+        let awaits_joiner = self.high_watermark < self.log_end
+            && self.followers().all(|(member, _)| !member.in_isr)
+            && self.followers().any(|(member, _)| member.is_active);
+        self.undrained().next().is_none() && !awaits_joiner
     }
 
     pub fn drain_timed_out(&mut self, epoch: LeaderEpoch, now_ms: u64, out: &mut Effects) {
-        if let Some(leadership) =
-            self.leadership.as_mut().filter(|_| epoch == self.assignment.leader_epoch)
-        {
-            leadership.is_drain_overdue = true;
-            self.review(now_ms, out);
+        // A shutdown's time runs on through new epochs.
+        self.is_stop_overdue = self.is_stopping;
+        if let Some(leadership) = &mut self.leadership {
+            leadership.is_drain_overdue |= epoch == self.assignment.leader_epoch;
         }
+        self.review(now_ms, out);
     }
 
     pub(super) fn pursue_drain(&mut self, out: &mut Effects) {
@@ -48,9 +53,11 @@ impl Replica {
         else {
             return;
         };
-        let change = match self.is_drained() {
+        let change = match self.undrained().next().is_none() {
             true if self.assignment.is_handing_over => IsrChange::Drained,
-            false if leadership.is_drain_overdue => IsrChange::Remove(self.undrained().collect()),
+            false if leadership.is_drain_overdue || self.is_stop_overdue => {
+                IsrChange::Remove(self.undrained().collect())
+            }
             _ => return,
         };
         self.propose(change, Pending::default(), out);

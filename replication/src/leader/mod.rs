@@ -150,17 +150,28 @@ impl Replica {
         }
     }
 
+    fn holds_watermark(&self, member: &Member, progress: &Progress, now_ms: u64) -> bool {
+        // Unless it is waited for, a follower about to join never catches a busy leader.
+        let is_joining = member.is_active
+            && progress.log_end.is_some()
+            && progress.is_caught_up(self.log_end, now_ms, self.policy.max_lag_ms);
+        self.in_maximal_isr(member) || is_joining
+    }
+
+    /// Whether writes wait for this follower.
+    pub fn waits_for(&self, id: BrokerId, now_ms: u64) -> bool {
+        self.followers().any(|(member, progress)| {
+            member.id == id && self.holds_watermark(member, progress, now_ms)
+        })
+    }
+
     fn advance_high_watermark(&mut self, now_ms: u64, out: &mut Effects) {
         if !self.assignment.has_min_isr() {
             return; // Holding still here is what makes ELR members safe to elect.
         }
         let mut replicated = self.log_end;
         for (member, progress) in self.followers() {
-            // Unless it is waited for, a follower about to join never catches a busy leader.
-            let is_joining = member.is_active
-                && progress.log_end.is_some()
-                && progress.is_caught_up(self.log_end, now_ms, self.policy.max_lag_ms);
-            if self.in_maximal_isr(member) || is_joining {
+            if self.holds_watermark(member, progress, now_ms) {
                 let Some(log_end) = progress.log_end else { return };
                 replicated = replicated.min(log_end);
             }

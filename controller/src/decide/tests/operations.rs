@@ -113,6 +113,12 @@ fn after_a_power_cut_the_longest_log_leads() {
             led_by(2),
         ),
         (
+            "but not one of a later epoch",
+            &[(1, 0, 10, 20), (2, 2, 0, 6), (3, 0, 0, 5)],
+            Patience::Full,
+            led_by(2),
+        ),
+        (
             "everyone is awaited at first",
             &[(1, 0, 0, 5), (2, 0, 0, 6)],
             Patience::Full,
@@ -300,4 +306,23 @@ fn lists_are_edited_and_settings_that_need_a_restart_are_refused() {
     ] {
         assert_eq!(fixture.edit(BROKER_RESOURCE, name, operation, key, "5"), expected, "{key}");
     }
+}
+
+#[test]
+fn a_cancellation_that_needs_a_drain_ends_below_min_isr() {
+    let mut fixture = Fixture::one_partition(&[]).with_fourth_broker().run(&[Fence(3)]);
+    fixture.reassign(Some(&[4, 3]));
+    let mut fixture = fixture.run(&[Propose(&[4, 1, 2]), Fence(1)]);
+    assert_eq!((fixture.partition().leader.0, fixture.reassign(None)), (4, ErrorCode::NONE));
+    fixture.report_drained();
+    assert!(!fixture.partition().is_reassigning());
+    assert_eq!(fixture.partition().isr, [BrokerId(2)]);
+}
+
+#[test]
+fn recovery_still_waits_for_a_replica_whose_elr_seat_was_cleared() {
+    let mut fixture = Fixture::one_partition(&[]).run(&[Fence(3), Fence(2)]);
+    fixture.edit(BROKER_RESOURCE, "", SET_CONFIG, "min.insync.replicas", "2");
+    let mut fixture = fixture.run(&[RestartUnclean(1)]);
+    assert_eq!(fixture.recover(&[(1, 0, 0, 5)], Patience::Spent), "leader=-1 isr= elr=");
 }
