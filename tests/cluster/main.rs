@@ -10,6 +10,7 @@ mod examples;
 mod format;
 mod idempotence;
 mod isr;
+mod large;
 mod moves;
 mod promotion;
 mod racks;
