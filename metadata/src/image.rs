@@ -7,7 +7,8 @@ use protocol::features::ELR_VERSION;
 use protocol::messages::{FeatureRange, FinalizedFeature};
 use protocol::node::AdvertisedListener;
 use protocol::{
-    Address, BrokerEpoch, BrokerId, LeaderEpoch, PartitionEpoch, PartitionId, TopicId, Uuid,
+    Address, BrokerEpoch, BrokerId, ErrorCode, LeaderEpoch, PartitionEpoch, PartitionId, Refusal,
+    TopicId, Uuid,
 };
 
 use crate::settings::{Layers, NodeConfig, Overrides};
@@ -149,6 +150,21 @@ impl Image {
     pub fn partition(&self, id: PartitionId) -> Option<(&Topic, &Arc<Partition>)> {
         let topic = self.topics.get(&id.topic)?;
         Some((topic, topic.partition(id.index)?))
+    }
+
+    /// For a client's request, which names a topic and is told what is missing.
+    pub fn partition_named(
+        &self,
+        name: &str,
+        index: i32,
+    ) -> Result<(PartitionId, Arc<Partition>), Refusal> {
+        let unknown = |what: String| {
+            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because(format!("There is no {what}."))
+        };
+        let topic = self.topic_named(name).ok_or_else(|| unknown("such topic".to_owned()))?;
+        let partition =
+            topic.partition(index).ok_or_else(|| unknown(format!("partition {name}-{index}")))?;
+        Ok((PartitionId { topic: topic.id, index }, partition.clone()))
     }
 
     /// Registered, and neither fenced nor shutting down.

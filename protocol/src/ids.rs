@@ -1,6 +1,7 @@
 //! Names and numbers that must not be mixed up.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::ops::{Add, Sub};
 
 use base64::Engine;
@@ -147,6 +148,13 @@ impl Wire for PartitionId {
 pub struct Address {
     pub host: String,
     pub port: u16,
+}
+
+impl Address {
+    /// By its text alone: no name is resolved.
+    pub fn is_loopback(&self) -> bool {
+        self.host == "localhost" || self.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    }
 }
 
 impl fmt::Display for Address {

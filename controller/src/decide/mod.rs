@@ -22,7 +22,7 @@ use metadata::settings::{NodeConfig, TopicConfig};
 use metadata::{Cluster, Image, Partition, Record, Topic};
 use protocol::features::METADATA_VERSION;
 use protocol::node::{AllocateProducerIds, ProducerIdBlock};
-use protocol::{BrokerEpoch, BrokerId, ErrorCode, PartitionId, Refusal, Uuid};
+use protocol::{BrokerEpoch, BrokerId, ErrorCode, PartitionId, Uuid};
 
 use election::{Occasion, Standing};
 pub use note::Note;
@@ -134,16 +134,6 @@ impl Draft {
                 }
             }
         }
-    }
-
-    fn find(&self, name: &str, index: i32) -> Result<(PartitionId, Arc<Partition>), Refusal> {
-        let unknown = |what: String| {
-            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because(format!("There is no {what}."))
-        };
-        let topic = self.image.topic_named(name).ok_or_else(|| unknown("such topic".to_owned()))?;
-        let partition =
-            topic.partition(index).ok_or_else(|| unknown(format!("partition {name}-{index}")))?;
-        Ok((PartitionId { topic: topic.id, index }, partition.clone()))
     }
 
     /// Writes a new cluster's first records.

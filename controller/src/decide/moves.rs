@@ -25,7 +25,7 @@ pub fn check_preferred(image: &Image, state: &Partition) -> Result<BrokerId, Ref
 impl Draft {
     /// Records the intent. The election follows when the leader reports that it has drained.
     pub fn prefer(&mut self, name: &str, index: i32) -> Result<(), Refusal> {
-        let (id, state) = self.find(name, index)?;
+        let (id, state) = self.image.partition_named(name, index)?;
         let wanted = Partition {
             successor: check_preferred(&self.image, &state)?,
             ..Partition::clone(&state)
@@ -77,7 +77,7 @@ impl Draft {
         request: &ReassignPartition,
         allow_factor_change: bool,
     ) -> Result<(), Refusal> {
-        let (id, state) = self.find(name, request.index)?;
+        let (id, state) = self.image.partition_named(name, request.index)?;
         let without = |ids: &[BrokerId], others: &[BrokerId]| {
             ids.iter().copied().filter(|id| !others.contains(id)).collect::<Vec<_>>()
         };

@@ -39,7 +39,7 @@ impl Draft {
         room: &mut usize,
         validate_only: bool,
     ) -> Result<(), Refusal> {
-        let (first, state) = self.find(&request.name, 0)?;
+        let (first, state) = self.image.partition_named(&request.name, 0)?;
         let (old_count, factor) = (
             self.image.topics[&first.topic].partitions.len(),
             state.replicas.len() - state.removing.len(),

@@ -3,7 +3,6 @@
 //! A change is two entries: one under which the voters from before and after must both agree, and
 //! one with the new voters alone. Whoever leads between the two writes the second.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -147,11 +146,8 @@ async fn store_addresses(
     voters: &[BrokerId],
     new: &Member,
 ) -> Result<(), ChangeError> {
-    let is_loopback = |Address { host, .. }: &Address| {
-        host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-    };
     for Member { id, address } in voter.peers.located(voters) {
-        if is_loopback(&address) && !is_loopback(&new.address) {
+        if address.is_loopback() && !new.address.is_loopback() {
             let why = format!(
                 "Controller {} could not reach voter {id} at {address}: restart that one with an \
                  address that others can reach in controller.quorum.voters.",

@@ -6,7 +6,7 @@ use std::time::Duration;
 use metadata::Image;
 use protocol::messages::*;
 use protocol::node::Leaderless;
-use protocol::{Admin, ErrorCode, PartitionId, Refusal};
+use protocol::{Admin, ErrorCode, Refusal};
 use tokio::time::timeout;
 
 use super::admin::Administer;
@@ -65,18 +65,6 @@ fn wanted(request: &ElectLeadersRequest, image: &Image) -> Outcomes {
     wanted
 }
 
-fn find<'a>(
-    image: &'a Image,
-    name: &str,
-    index: i32,
-) -> Result<(PartitionId, &'a metadata::Partition), Refusal> {
-    let found = image.topic_named(name).and_then(|topic| {
-        Some((PartitionId { topic: topic.id, index }, &**topic.partition(index)?))
-    });
-    found
-        .ok_or_else(|| ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because("There is no such partition."))
-}
-
 async fn elect_preferred(
     mut outcomes: Outcomes,
     controller: &Controller,
@@ -92,22 +80,27 @@ async fn elect_preferred(
     let handed_over = controller.committed.wait_until(|committed| {
         let mut asked = outcomes.iter().filter(|(.., outcome)| outcome.is_ok());
         asked.all(|(name, index, _)| {
-            find(&committed.image, name, *index).is_ok_and(|(_, state)| !state.successor.is_some())
+            committed
+                .image
+                .partition_named(name, *index)
+                .is_ok_and(|(_, state)| !state.successor.is_some())
                 || !committed.image.topic_ids.contains_key(name)
         })
     });
     let _ = timeout(HAND_OVER_PATIENCE, handed_over).await;
     let image = controller.image();
     for (name, index, outcome) in outcomes.iter_mut().filter(|(.., outcome)| outcome.is_ok()) {
-        *outcome = find(&image, name, *index).and_then(|(_, state)| {
-            match check_preferred(&image, state) {
-                Err(refusal) if refusal.code == ErrorCode::ELECTION_NOT_NEEDED => Ok(()),
-                Err(refusal) => Err(refusal),
-                Ok(_) => {
-                    Err(ErrorCode::REQUEST_TIMED_OUT.because("The leader has not handed over yet."))
+        *outcome =
+            image.partition_named(name, *index).and_then(|(_, state)| {
+                match check_preferred(&image, &state) {
+                    Err(refusal) if refusal.code == ErrorCode::ELECTION_NOT_NEEDED => Ok(()),
+                    Err(refusal) => Err(refusal),
+                    Ok(_) => {
+                        Err(ErrorCode::REQUEST_TIMED_OUT
+                            .because("The leader has not handed over yet."))
+                    }
                 }
-            }
-        });
+            });
     }
     Ok(outcomes)
 }
@@ -118,7 +111,7 @@ async fn elect_uncleanly(
     active: &Active,
 ) -> Result<Outcomes, Deposed> {
     let image = controller.image();
-    let leaderless = move |name: &str, index| match find(&image, name, index)? {
+    let leaderless = move |name: &str, index| match image.partition_named(name, index)? {
         (_, state) if state.leader.is_some() => {
             Err(ErrorCode::ELECTION_NOT_NEEDED.because("The partition has a leader."))
         }

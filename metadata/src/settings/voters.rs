@@ -132,12 +132,10 @@ fn parse_server(text: &str) -> Option<Address> {
 /// This controller's address, if nothing points to another. In doubt it is `None`: nodes that were
 /// meant to share a quorum must not each found their own.
 fn standalone_address(settings: &Settings, own: &[&Address]) -> Option<Address> {
-    let is_loopback =
-        |a: &Address| a.host == "localhost" || ip(a).is_some_and(|ip| ip.is_loopback());
     let is_own = |server: &Address| {
         own.iter().any(|&mine| {
-            let by_name = server.host == "localhost" && is_loopback(mine);
-            let local = by_name || (is_loopback(server) && is_wildcard(mine));
+            let by_name = server.host == "localhost" && mine.is_loopback();
+            let local = by_name || (server.is_loopback() && is_wildcard(mine));
             mine.port == server.port && (local || mine.host.eq_ignore_ascii_case(&server.host))
         })
     };
