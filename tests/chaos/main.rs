@@ -2,10 +2,13 @@
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod figures;
+#[path = "../history/mod.rs"]
 mod history;
+#[path = "../history/tests.rs"]
 mod history_tests;
 mod killer;
 mod plan;
+#[path = "../support/random.rs"]
 mod random;
 mod run;
 #[path = "../support/mod.rs"]
