@@ -71,11 +71,12 @@ impl Broker {
         limits: storage::Limits,
     ) -> Arc<Self> {
         let link = Link::start(host.clone(), identity.clone(), &config);
+        let status = Arc::<Watch<Status>>::default();
         Arc::new(Self {
             storage: Storage::new(host.clone(), limits),
-            commons: Arc::new(Commons::new(host.clone(), &config)),
+            commons: Arc::new(Commons::new(host.clone(), &config, status.clone())),
             view: ArcSwap::default(),
-            status: Arc::default(),
+            status,
             forwarder: Forwarder::new(link.clone()),
             producer_ids: ProducerIds::new(link.clone()),
             fetch_sessions: FetchSessions::new(config.fetch_session_slots),

@@ -59,6 +59,7 @@ impl Broker {
             biased;
             failed = &mut metadata => failed,
             () = reports => Ok(()),
+            () = self.commons.resignations.run(self.link.clone(), epoch) => Ok(()),
             () = self.keep_house() => Ok(()),
         }
     }

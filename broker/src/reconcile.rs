@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use metadata::{BrokerState, Changes, Image, Topic};
+use metadata::{Changes, Image, Topic};
 use protocol::{BrokerEpoch, Offset, PartitionId, TopicId, effective_min_isr};
 use replication::{Assignment, Member, Policy, Replica};
 use storage::{Log, LogName};
@@ -162,7 +162,7 @@ fn assignment(image: &Image, state: &metadata::Partition, config: &PartitionConf
         Member {
             id,
             epoch: broker.map_or(BrokerEpoch::NONE, |broker| broker.epoch),
-            is_active: broker.is_some_and(|broker| broker.state == BrokerState::Active),
+            is_active: image.can_serve(state, id),
             in_isr: state.isr.contains(&id),
         }
     });

@@ -94,10 +94,9 @@ pub async fn survey(
 ) -> BTreeMap<PartitionId, Vec<Answer>> {
     let (image, mut questions) = (controller.image(), BTreeMap::<BrokerId, Vec<Leaderless>>::new());
     for asked in partitions {
-        let replicas =
-            image.partition(asked.partition).into_iter().flat_map(|(_, state)| &state.replicas);
-        replicas
-            .filter(|&&id| image.is_active(id))
+        let Some((_, state)) = image.partition(asked.partition) else { continue };
+        (state.replicas.iter())
+            .filter(|&&id| image.can_serve(state, id))
             .for_each(|&id| questions.entry(id).or_default().push(*asked));
     }
     let image = &image;

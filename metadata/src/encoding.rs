@@ -58,6 +58,7 @@ fn store(record: &Record) -> StoredRecord {
             adding: ids(&state.adding),
             removing: ids(&state.removing),
             successor: state.successor.is_some().then_some(state.successor.0),
+            offline: ids(&state.offline),
         }),
         Record::Setting { scope, key, value } => {
             let (scope, topic, broker) = match *scope {
@@ -137,6 +138,7 @@ fn load(record: StoredRecord) -> Result<Record, MetadataError> {
                 adding: ids(stored.adding),
                 removing: ids(stored.removing),
                 successor: stored.successor.map(BrokerId).unwrap_or_default(),
+                offline: ids(stored.offline),
             }),
         },
         Kind::Setting(StoredSetting { scope, topic, key, value, broker }) => {

@@ -121,6 +121,8 @@ pub struct Partition {
     pub removing: Vec<BrokerId>,
     /// Who is to lead once the leader has drained. Only a new leader epoch clears it.
     pub successor: BrokerId,
+    /// Those whose logs are out of their brokers' reach, until these register again.
+    pub offline: Vec<BrokerId>,
 }
 
 impl Partition {
@@ -170,6 +172,11 @@ impl Image {
     /// Registered, and neither fenced nor shutting down.
     pub fn is_active(&self, id: BrokerId) -> bool {
         self.brokers.get(&id).is_some_and(|broker| broker.state == BrokerState::Active)
+    }
+
+    /// Whether a partition's replica may lead or be in sync: its broker is active and has its log.
+    pub fn can_serve(&self, partition: &Partition, id: BrokerId) -> bool {
+        self.is_active(id) && !partition.offline.contains(&id)
     }
 
     /// The settings in force on a node.

@@ -137,6 +137,8 @@ pub struct StoredPartition {
     pub removing: Vec<i32>,
     #[prost(int32, optional, tag = "14")]
     pub successor: Option<i32>,
+    #[prost(int32, repeated, tag = "15")]
+    pub offline: Vec<i32>,
 }
 
 #[derive(Message)]

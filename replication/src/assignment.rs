@@ -22,7 +22,7 @@ pub struct Assignment {
 pub struct Member {
     pub id: BrokerId,
     pub epoch: BrokerEpoch,
-    /// Neither fenced nor shutting down.
+    /// Neither fenced nor shutting down, and its log is not offline.
     pub is_active: bool,
     pub in_isr: bool,
 }

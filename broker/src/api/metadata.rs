@@ -118,7 +118,7 @@ impl<'a> Describer<'a> {
                 .replicas
                 .iter()
                 .copied()
-                .filter(|&id| !self.is_reachable(id))
+                .filter(|&id| !self.is_reachable(id) || state.offline.contains(&id))
                 .collect(),
         }
     }
@@ -189,7 +189,7 @@ impl<'a> Describer<'a> {
                 partition.error = ErrorCode::LEADER_NOT_AVAILABLE;
             }
             // The oldest clients fail on a replica that is not in the list of brokers.
-            if version == 0 && !partition.offline_replicas.is_empty() {
+            if version == 0 && !partition.replicas.iter().all(|&id| self.is_reachable(id)) {
                 partition.replicas.retain(|&id| self.is_reachable(id));
                 partition.isr.retain(|&id| self.is_reachable(id));
                 if !partition.error.is_error() {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use controller_client::IsrReporter;
-use host::Host;
+use controller_client::{IsrReporter, Resignations, Status};
+use host::{Host, Watch};
 use metadata::settings::{LiveConfig, NodeConfig};
 use parking_lot::Mutex;
 use protocol::BrokerId;
@@ -15,6 +15,8 @@ use crate::throttle::Throttle;
 pub struct Commons {
     pub host: Host,
     pub isr_reporter: IsrReporter,
+    pub resignations: Resignations,
+    pub(super) status: Arc<Watch<Status>>,
     /// The partitions that may have background work to do.
     pub untidy: Mutex<Vec<Arc<Partition>>>,
     pub(super) me: BrokerId,
@@ -32,9 +34,11 @@ impl Commons {
         self.follower_throttle.set_rate(live.follower_rate, now_ms);
     }
 
-    pub fn new(host: Host, config: &NodeConfig) -> Self {
+    pub fn new(host: Host, config: &NodeConfig, status: Arc<Watch<Status>>) -> Self {
         Self {
             host,
+            status,
+            resignations: Resignations::default(),
             me: config.node_id,
             settle_timeout_ms: config.settle_timeout.as_millis() as u64,
             leader_throttle: Throttle::default(),

@@ -64,7 +64,9 @@ impl Partition {
         let verified: Result<Vec<Batch<'_>>, BatchError> = verified.collect();
 
         let state = &mut *self.state.lock();
-        if state.log().is_none() || !state.replica.awaits(leader, &data.position) {
+        if state.admit(|_| Admission::Serve).is_err()
+            || !state.replica.awaits(leader, &data.position)
+        {
             return Followed::Shortly;
         }
         state.is_awaited = data.is_awaited;

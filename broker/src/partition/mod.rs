@@ -7,6 +7,7 @@ mod commons;
 mod effects;
 mod follow;
 mod read;
+mod seat;
 mod upkeep;
 mod write;
 
@@ -26,6 +27,7 @@ use tracing::warn;
 pub use commons::Commons;
 pub use follow::Followed;
 pub use read::{Audience, ConsumerRead, FollowerRead, Lookup, Subscription};
+use seat::Service;
 pub use write::Append;
 
 use crate::config::PartitionConfig;
@@ -42,6 +44,7 @@ pub struct Partition {
 struct State {
     replica: Replica,
     log: Whereabouts,
+    service: Service,
     config: Arc<PartitionConfig>,
     /// Metadata that came while the log was away.
     deferred: Option<Assignment>,
@@ -96,6 +99,10 @@ impl State {
     ) -> Result<(&mut Log, &mut Replica), Denial> {
         match (&mut self.log, rule(&self.replica)) {
             (Whereabouts::Gone, _) => Err(Denial::Refuse(ErrorCode::NOT_LEADER_OR_FOLLOWER)),
+            _ if self.service == Service::Resigned => {
+                Err(Denial::Refuse(ErrorCode::NOT_LEADER_OR_FOLLOWER))
+            }
+            _ if self.service == Service::Withdrawn => Err(Denial::Hold),
             (Whereabouts::Away, _) | (_, Admission::Hold) => Err(Denial::Hold),
             (_, Admission::Refuse(code)) => Err(Denial::Refuse(code)),
             (Whereabouts::Here(log), Admission::Serve) => Ok((log, &mut self.replica)),
@@ -153,6 +160,7 @@ impl Partition {
             flushed_to: replica.log_end(),
             replica,
             log: Whereabouts::Away,
+            service: Service::Given,
             config,
             deferred: None,
             subscribers: Vec::new(),
@@ -201,7 +209,11 @@ impl Partition {
     }
 
     pub fn check_lag(self: &Arc<Self>) {
-        self.react(&mut self.state.lock(), Replica::check_lag);
+        let state = &mut *self.state.lock();
+        // Followers are not to blame for a leader that does not serve them.
+        if state.admit(|_| Admission::Serve).is_ok() {
+            self.react(state, Replica::check_lag);
+        }
     }
 
     pub fn leader_hint(&self) -> LeaderHint {

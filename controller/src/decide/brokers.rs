@@ -63,6 +63,7 @@ impl Draft {
         self.set_state(id, BrokerState::Fenced);
         let occasion = if is_clean { Occasion::Routine } else { Occasion::UncleanRestart(id) };
         self.unseat(id, occasion, format!("broker {id} registered after {start}"));
+        self.forget_offline_replicas(id);
 
         let epoch = BrokerEpoch(self.image.offset as i64 + 1);
         let state = BrokerState::Fenced;

@@ -14,6 +14,9 @@ pub enum Occasion {
     },
     /// The broker may have lost records, so it is no longer eligible.
     UncleanRestart(BrokerId),
+    /// The replica can no longer vouch for its log. Its broker's epoch stays, so a new leader epoch
+    /// is what keeps its fetches from before the fault apart from those after it.
+    Resignation(BrokerId),
     /// The broker is gone for good.
     Removal(BrokerId),
     /// An ELR holds only for the minimum that it was built under. The partition epoch rises, so
@@ -60,6 +63,7 @@ pub fn revise(
     let election = install(&mut new, winner);
     // The leader appends no more in an epoch in which it was asked to drain.
     let mut ends_epoch = is_drained || new.leader != old.leader || election.is_some();
+    ends_epoch |= matches!(occasion, Occasion::Resignation(_));
     if ends_epoch {
         new.successor = BrokerId::NONE;
     }
@@ -70,6 +74,7 @@ pub fn revise(
     for seats in [&mut new.elr, &mut new.once_complete] {
         seats.retain(|id| !has_min_isr && new.replicas.contains(id) && !new.isr.contains(id));
     }
+    new.offline.retain(|id| new.replicas.contains(id));
     if new == *old
         && !ends_epoch
         && !matches!(occasion, Occasion::Proposal { .. } | Occasion::NewMinIsr)
@@ -92,7 +97,9 @@ fn gather_eligible(
     new.elr.clear();
     for &id in old.replicas.iter().filter(|id| old.elr.contains(id) || old.isr.contains(id)) {
         match occasion {
-            Occasion::UncleanRestart(restarted) if restarted == id => new.once_complete.push(id),
+            Occasion::UncleanRestart(doubted) | Occasion::Resignation(doubted) if doubted == id => {
+                new.once_complete.push(id)
+            }
             Occasion::NewMinIsr => new.once_complete.push(id),
             _ if standing.has_elr => new.elr.push(id),
             _ => {}
@@ -116,11 +123,13 @@ fn choose_leader(
     is_drained: bool,
     standing: &Standing<'_>,
 ) -> Winner {
-    let Partition { leader, isr, elr, successor, removing, .. } = partition;
+    let Partition { leader, isr, elr, successor, removing, offline, .. } = partition;
     if let Occasion::Appointment(id) = occasion {
         return Winner::Elected(id, Election::Appointed);
     }
-    let able = |among: &[BrokerId], id: &BrokerId| among.contains(id) && (standing.is_active)(*id);
+    let able = |among: &[BrokerId], id: &BrokerId| {
+        among.contains(id) && (standing.is_active)(*id) && !offline.contains(id)
+    };
     let first_of =
         |among: &[BrokerId]| partition.replicas.iter().copied().find(|id| able(among, id));
     if able(isr, leader) {

@@ -32,7 +32,7 @@ impl Draft {
             .ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
         let isr: Vec<BrokerId> = proposal.isr.iter().map(|member| member.id).collect();
         check(old, sender, proposal, &isr)?;
-        if !proposal.isr.iter().all(|member| self.is_eligible(member)) {
+        if !proposal.isr.iter().all(|member| self.is_eligible(old, member)) {
             return Err(ErrorCode::INELIGIBLE_REPLICA);
         }
         let cause = if let Some(joiner) = isr.iter().find(|id| !old.isr.contains(id)) {
@@ -57,8 +57,8 @@ impl Draft {
         Ok(())
     }
 
-    fn is_eligible(&self, member: &IsrMember) -> bool {
-        self.image.is_active(member.id)
+    fn is_eligible(&self, partition: &Partition, member: &IsrMember) -> bool {
+        self.image.can_serve(partition, member.id)
             && (member.epoch == BrokerEpoch::NONE || self.is_current(member.id, member.epoch))
     }
 }

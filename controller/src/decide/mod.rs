@@ -9,6 +9,7 @@ mod note;
 mod partitions;
 mod placement;
 pub mod recovery;
+mod resignation;
 mod settings;
 mod topics;
 

@@ -16,7 +16,9 @@ pub fn check_preferred(image: &Image, state: &Partition) -> Result<BrokerId, Ref
         preferred if preferred == state.leader => {
             Err(ErrorCode::ELECTION_NOT_NEEDED.because("The preferred replica leads already."))
         }
-        preferred if state.isr.contains(&preferred) && image.is_active(preferred) => Ok(preferred),
+        preferred if state.isr.contains(&preferred) && image.can_serve(state, preferred) => {
+            Ok(preferred)
+        }
         preferred => Err(ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE
             .because(format!("Broker {preferred} is not in sync."))),
     }

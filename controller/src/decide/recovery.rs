@@ -59,7 +59,7 @@ impl Draft {
         // An earlier process's answer describes a log that may be gone.
         let counts = |(from, _): &&Answer| {
             self.is_current(from.id, from.epoch)
-                && self.image.is_active(from.id)
+                && self.image.can_serve(state, from.id)
                 && state.replicas.contains(&from.id)
         };
         let answers: Vec<&Answer> = answers.iter().filter(counts).collect();
@@ -71,7 +71,7 @@ impl Draft {
             );
         }
         let is_awaited = |id: &BrokerId| match patience {
-            Patience::Full => has_no_seats(state) || self.image.is_active(*id),
+            Patience::Full => has_no_seats(state) || self.image.can_serve(state, *id),
             Patience::Spent => !allows_unclean && state.once_complete.contains(id),
             Patience::Overridden => false,
         };

@@ -7,7 +7,7 @@ use metadata::{BrokerState, Image};
 use protocol::ErrorCode;
 use protocol::node::{
     AllocateProducerIds, AlterPartition, AlterPartitionReply, Heartbeat, HeartbeatReply,
-    ProducerIdBlock, RegisterBroker, RegisterBrokerReply,
+    ProducerIdBlock, RegisterBroker, RegisterBrokerReply, Resign, ResignReply,
 };
 use rpc::{Outcome, Responder, Serve};
 
@@ -130,6 +130,20 @@ impl Serve<AlterPartition> for ControllerSession {
     fn serve(&mut self, request: AlterPartition, responder: Responder<AlterPartition>) -> Outcome {
         let deposed = AlterPartitionReply { error: NOT_CONTROLLER, ..Default::default() };
         self.decide(responder, deposed, move |draft| draft.alter_partitions(&request))
+    }
+}
+
+impl Serve<Resign> for ControllerSession {
+    fn serve(&mut self, request: Resign, responder: Responder<Resign>) -> Outcome {
+        let deposed = ResignReply { error: NOT_CONTROLLER, ..Default::default() };
+        self.when_active(responder, deposed, |_, active| async move {
+            Ok(match active.decide_alone(move |draft| draft.resign(&request)).await? {
+                (Ok(outcomes), metadata_offset) => {
+                    ResignReply { error: ErrorCode::NONE, outcomes, metadata_offset }
+                }
+                (Err(error), _) => ResignReply { error, ..Default::default() },
+            })
+        })
     }
 }
 

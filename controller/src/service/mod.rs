@@ -74,6 +74,7 @@ dispatch_table! {
         RegisterBroker,
         PullMetadata,
         AlterPartition,
+        Resign,
         AllocateProducerIds,
         DescribeConfigsRequest,
         ListConfigResourcesRequest,

@@ -15,6 +15,7 @@ api!(PullMetadata = 30013: PullMetadata => PullMetadataReply, in 0..=0, flexible
 api!(AlterPartition = 30014: AlterPartition => AlterPartitionReply, in 0..=0, flexible from 0);
 api!(AllocateProducerIds = 30015: AllocateProducerIds => ProducerIdBlock, in 0..=0, flexible from 0);
 api!(Forward = 30016: Forward => ForwardReply, in 0..=0, flexible from 0);
+api!(Resign = 30017: Resign => ResignReply, in 0..=0, flexible from 0);
 
 messages! {
     /// A long poll that a broker keeps open at every voter, to hear of a new active controller
@@ -105,6 +106,29 @@ messages! {
         error: ErrorCode;
         /// One for each proposal, in order. The new state itself arrives as metadata.
         outcomes: Vec<ErrorCode>;
+    }
+
+    /// Replicas that can no longer vouch for their logs give up their seats. A controller from
+    /// before this message closes the connection.
+    Resign {
+        id: BrokerId;
+        epoch: BrokerEpoch;
+        resignations: Vec<Resignation>;
+    }
+    #[derive(Copy, Eq)]
+    Resignation {
+        partition: PartitionId;
+        /// The log is out of reach until the broker registers again. Otherwise it is damaged, and
+        /// will be patched from its peers.
+        is_offline: bool;
+    }
+    ResignReply {
+        error: ErrorCode;
+        /// One for each resignation, in order. `ELIGIBLE_LEADERS_NOT_AVAILABLE` says that a damaged
+        /// replica keeps its seat, as no other could lead.
+        outcomes: Vec<ErrorCode>;
+        /// A broker that has reached this offset has seen the decisions.
+        metadata_offset: u64;
     }
 
     AllocateProducerIds {

@@ -1,4 +1,5 @@
 mod operations;
+mod resignations;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -29,6 +30,8 @@ enum Step {
     RestartClean(i32),
     RestartUnclean(i32),
     Propose(&'static [i32]),
+    Offline(i32),
+    Damaged(i32),
 }
 
 struct Fixture(Draft);
@@ -154,6 +157,8 @@ impl Fixture {
                     self.0.unfence(BrokerId(id));
                 }
                 Propose(isr) => assert_eq!(self.alter(&self.proposal(isr)), ErrorCode::NONE),
+                Offline(id) => assert_eq!(self.resign(id, true), ErrorCode::NONE),
+                Damaged(id) => assert_eq!(self.resign(id, false), ErrorCode::NONE),
             }
         }
         self
@@ -304,7 +309,7 @@ fn a_partition_spans_every_rack_and_a_fenced_broker_never_leads() {
 
 #[test]
 fn records_and_snapshots_rebuild_the_same_image() {
-    let steps = [Fence(3), ShutDown(2), Fence(1), RestartUnclean(1)];
+    let steps = [Offline(3), ShutDown(2), Fence(1), RestartUnclean(1)];
     let Draft { image, records, .. } =
         Fixture::one_partition(&[("retention.ms", "5")]).run(&steps).0;
     let batch =

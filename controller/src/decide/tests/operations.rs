@@ -16,7 +16,11 @@ fn code(outcome: Result<(), protocol::Refusal>) -> ErrorCode {
 
 impl Fixture {
     /// Each answer is a broker, its last epoch, and its log's start and end.
-    fn recover(&mut self, answers: &[(i32, i32, i64, i64)], patience: Patience) -> String {
+    pub(super) fn recover(
+        &mut self,
+        answers: &[(i32, i32, i64, i64)],
+        patience: Patience,
+    ) -> String {
         let answers = answers.iter().map(|&(id, epoch, start, end)| {
             let log = SurveyedLog {
                 partition: self.id(),
@@ -42,7 +46,7 @@ impl Fixture {
         assert_eq!(self.alter(&request), ErrorCode::NONE);
     }
 
-    fn reassign(&mut self, target: Option<&[i32]>) -> ErrorCode {
+    pub(super) fn reassign(&mut self, target: Option<&[i32]>) -> ErrorCode {
         let replicas = target.map(|ids| ids.iter().copied().map(BrokerId).collect());
         let topics = vec![ReassignTopic {
             name: "topic0".into(),
@@ -70,7 +74,7 @@ impl Fixture {
             .error
     }
 
-    fn set_feature(&mut self, name: &str, level: i16, upgrade_type: i8) -> ErrorCode {
+    pub(super) fn set_feature(&mut self, name: &str, level: i16, upgrade_type: i8) -> ErrorCode {
         let updates =
             vec![FeatureUpdate { name: name.into(), level, upgrade_type, allow_downgrade: false }];
         let voters = vec![(BrokerId(1), Some(supported()))];

@@ -1,0 +1,81 @@
+//! Giving up the seat of a replica whose log is damaged.
+#![allow(dead_code, reason = "nothing finds damage yet")]
+
+use std::sync::Arc;
+
+use protocol::node::Resignation;
+
+use super::{NEVER, Partition, State, Whereabouts};
+
+/// Whether the replica speaks for its log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Service {
+    Given,
+    /// It may still have its seat. Requests are held.
+    Withdrawn,
+    /// It has no seat. Requests are refused.
+    Resigned,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Seat {
+    Resigned,
+    Kept,
+}
+
+impl State {
+    /// From now on the replica neither fetches, nor serves, nor answers surveys. Metadata is still
+    /// applied, and `log` still gives the log. Follow it with [`Partition::resign`].
+    pub(super) fn withdraw(&mut self) {
+        if self.service == Service::Given {
+            self.service = Service::Withdrawn;
+        }
+    }
+}
+
+impl Partition {
+    /// Withdraws the replica at once, and asks the controller to take its seat because its log has
+    /// a hole. It waits for as long as there is no quorum, holding all requests. Make one call at a
+    /// time, and run it to its end.
+    ///
+    /// When it returns, the partition has been assigned metadata from after the decision, or its
+    /// log is gone for good.
+    ///
+    /// - [`Seat::Resigned`]: the replica is in neither the ISR nor the ELR, another leads, and the
+    ///   leader epoch is one in which this replica has not fetched, so nothing that it said before
+    ///   counts. It stays silent until [`Self::resume`], and so cannot get a seat. Only now may the
+    ///   log be changed. A recovery by the longest log may wait for its answer, so do not stay
+    ///   silent for ever if there is no leader to patch from.
+    /// - [`Seat::Kept`]: no other running member of the ISR could lead. The replica serves again as
+    ///   before, so its log must not lose or change a batch. It may ask again later.
+    pub fn resign(self: &Arc<Self>) -> impl Future<Output = Seat> + use<> {
+        self.state.lock().withdraw();
+        let resignation = Resignation { partition: self.name.partition, is_offline: false };
+        let (ruling, partition) = (self.commons.resignations.submit(resignation), self.clone());
+        async move {
+            let ruling = ruling.await;
+            let status = &partition.commons.status;
+            status.wait_until(|status| status.metadata_offset >= ruling.metadata_offset).await;
+            let conclude = |state: &mut State| {
+                // Metadata is deferred while the log is away.
+                if matches!(state.log, Whereabouts::Away) {
+                    return None;
+                }
+                let is_resigned = ruling.is_accepted;
+                state.service = if is_resigned { Service::Resigned } else { Service::Given };
+                state.wake_all();
+                Some(if is_resigned { Seat::Resigned } else { Seat::Kept })
+            };
+            partition.wait(NEVER, conclude).await
+        }
+    }
+
+    /// After [`Seat::Resigned`]: the replica fetches again, and joins the ISR by the usual rules.
+    pub fn resume(&self) {
+        let mut state = self.state.lock();
+        if state.service == Service::Resigned {
+            state.service = Service::Given;
+            state.wake_all();
+        }
+    }
+}
