@@ -141,6 +141,11 @@ impl Cluster {
         self.processes.remove(&id);
     }
 
+    /// SIGKILL, unless it has ended already.
+    pub fn discard(&mut self, id: i32) {
+        self.processes.remove(&id);
+    }
+
     /// SIGTERM, which must end the node with success.
     #[track_caller]
     pub fn stop(&mut self, id: i32) {

@@ -67,7 +67,7 @@ impl Connection {
         Self::open_with(address, SHORT_PATIENCE)
     }
 
-    fn open_with(address: SocketAddr, patience: Duration) -> io::Result<Self> {
+    pub fn open_with(address: SocketAddr, patience: Duration) -> io::Result<Self> {
         let stream = TcpStream::connect_timeout(&address, patience)?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(patience))?;

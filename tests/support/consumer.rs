@@ -2,6 +2,8 @@
 
 use std::net::SocketAddr;
 
+use protocol::ErrorCode;
+
 use super::{Connection, Stored, TopicPartition, try_wait_for};
 
 const MAX_WAIT_MS: i32 = 50;
@@ -9,12 +11,14 @@ const MAX_WAIT_MS: i32 = 50;
 pub struct Consumer {
     partition: TopicPartition,
     pub position: i64,
+    /// The error in the last reply.
+    pub last_error: ErrorCode,
     replica: Option<(SocketAddr, Connection)>,
 }
 
 impl Consumer {
     pub fn new(partition: &TopicPartition, position: i64) -> Self {
-        Self { partition: partition.clone(), position, replica: None }
+        Self { partition: partition.clone(), position, last_error: ErrorCode::NONE, replica: None }
     }
 
     /// The next records. `None` if that replica is down, or refuses because it is behind.
@@ -25,6 +29,7 @@ impl Consumer {
         };
         let fetched = connection.fetch(&self.partition, self.position, MAX_WAIT_MS).ok()?;
         self.replica = Some((address, connection));
+        self.last_error = fetched.as_ref().err().copied().unwrap_or(ErrorCode::NONE);
         let records = fetched.ok()?.records;
         self.position = records.last().map_or(self.position, |last| last.offset + 1);
         Some(records)

@@ -1,6 +1,7 @@
 //! A child process that cannot outlive its test.
 
-use std::fs::{self, OpenOptions};
+use std::fs::{File, OpenOptions};
+use std::io::{Read, Seek, SeekFrom};
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
@@ -35,14 +36,14 @@ pub struct Process {
     watchdog: Option<Child>,
     log: PathBuf,
     /// Where this process's output starts in the log.
-    log_start: usize,
+    log_start: u64,
     is_paused: bool,
 }
 
 impl Process {
     pub(super) fn spawn(command: &mut Command, log: PathBuf) -> Self {
         let output = OpenOptions::new().create(true).append(true).open(&log).unwrap();
-        let log_start = output.metadata().unwrap().len() as usize;
+        let log_start = output.metadata().unwrap().len();
         command.stdin(Stdio::piped()).stdout(output.try_clone().unwrap()).stderr(output);
         let child = command.spawn().unwrap();
         let mut process = Self { child, watchdog: None, log, log_start, is_paused: false };
@@ -62,7 +63,10 @@ impl Process {
 
     /// What this process has printed so far, on either stream.
     pub fn output(&self) -> String {
-        String::from_utf8_lossy(&fs::read(&self.log).unwrap()[self.log_start..]).into_owned()
+        let (mut log, mut bytes) = (File::open(&self.log).unwrap(), Vec::new());
+        log.seek(SeekFrom::Start(self.log_start)).unwrap();
+        log.read_to_end(&mut bytes).unwrap();
+        String::from_utf8_lossy(&bytes).into_owned()
     }
 
     pub fn has_said(&self, text: &str) -> bool {

@@ -61,6 +61,10 @@ pub enum Outcome {
 }
 
 pub struct Producer {
+    /// How long it waits for a reply before it looks for the leader again.
+    pub patience: Duration,
+    /// The error in the last reply.
+    pub last_error: ErrorCode,
     client: Client,
     partition: TopicPartition,
     acks: i16,
@@ -70,6 +74,9 @@ pub struct Producer {
     sent_at: VecDeque<Instant>,
     leader: Option<(i32, Connection)>,
     hint: Option<(i32, SocketAddr)>,
+    /// The highest that it has heard of. As Kafka's clients do, it never goes back to a deposed
+    /// leader, which lacks its later batches and would call the next one out of order.
+    leader_epoch: i32,
     is_known_to_leader: bool,
 }
 
@@ -77,6 +84,8 @@ impl Producer {
     #[track_caller]
     pub fn new(client: &Client, partition: &TopicPartition, acks: i16) -> Self {
         Self {
+            patience: PATIENCE,
+            last_error: ErrorCode::NONE,
             client: client.clone(),
             partition: partition.clone(),
             acks,
@@ -85,6 +94,7 @@ impl Producer {
             sent_at: VecDeque::new(),
             leader: None,
             hint: None,
+            leader_epoch: 0,
             is_known_to_leader: false,
         }
     }
@@ -108,9 +118,8 @@ impl Producer {
     /// Sends what is queued. Returns the broker that now owes a reply, if there is one.
     pub fn send(&mut self) -> Option<i32> {
         if self.leader.is_none() {
-            let look_up = || self.client.state(&self.partition)?.leader_address();
-            let (id, address) = self.hint.take().or_else(look_up)?;
-            self.leader = Some((id, Connection::open(address).ok()?));
+            let (id, address) = self.hint.take().or_else(|| self.look_up_leader())?;
+            self.leader = Some((id, Connection::open_with(address, self.patience).ok()?));
         }
         let (id, connection) = self.leader.as_mut()?;
         for batch in self.unacknowledged.range(self.sent_at.len()..) {
@@ -119,6 +128,16 @@ impl Producer {
             self.sent_at.push_back(Instant::now());
         }
         (!self.sent_at.is_empty()).then_some(*id)
+    }
+
+    fn look_up_leader(&mut self) -> Option<(i32, SocketAddr)> {
+        let state = self.client.state(&self.partition)?;
+        state.leader_address().filter(|_| self.is_latest(state.leader_epoch))
+    }
+
+    fn is_latest(&mut self, leader_epoch: i32) -> bool {
+        self.leader_epoch = self.leader_epoch.max(leader_epoch);
+        self.leader_epoch == leader_epoch
     }
 
     /// Waits for one reply. Call [`Self::send`] first.
@@ -133,6 +152,7 @@ impl Producer {
             return self.start_over(Outcome::Interrupted { broker, sent_at });
         };
         let produced = &reply.topics[0].partitions[0];
+        self.last_error = produced.error;
         match produced.error {
             ErrorCode::NONE => {
                 self.unacknowledged.pop_front();
@@ -142,7 +162,8 @@ impl Producer {
             error if RETRIABLE.contains(&error) => {
                 let named = produced.current_leader.leader;
                 let node = reply.node_endpoints.iter().find(|node| node.id == named);
-                self.hint = node.map(|node| (named.0, address_of(node)));
+                let is_latest = self.is_latest(produced.current_leader.leader_epoch.0);
+                self.hint = node.filter(|_| is_latest).map(|node| (named.0, address_of(node)));
                 self.start_over(Outcome::Postponed)
             }
             error => Outcome::Refused(format!(
