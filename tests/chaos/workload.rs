@@ -1,12 +1,13 @@
-//! The clients that write and read while nodes die, and what they remember of it.
+//! The clients that write and read under the faults, and what they remember of it.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use protocol::ErrorCode;
 
 use crate::history::{RecordId, Sighting};
 use crate::random::Random;
@@ -18,7 +19,32 @@ use crate::support::{
 pub const WRITERS_PER_PARTITION: usize = 2;
 const MAX_BATCH_RECORDS: usize = 4;
 const POLLS_PER_REPLICA: usize = 4;
-const READER_PAUSE: Duration = Duration::from_millis(5);
+const READER_PAUSE: Duration = Duration::from_millis(15);
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
+/// Of a partition's writers, one soon leaves a silent leader, and the other sees what it does next.
+const WRITER_PATIENCE: [Duration; WRITERS_PER_PARTITION] =
+    [Duration::from_millis(400), Duration::from_secs(3)];
+
+/// The errors that faults can justify. A broker serves nobody before it knows the topic, and no
+/// disk fails, so any other is an anomaly.
+const WRITE_ERRORS: &[ErrorCode] = &[
+    ErrorCode::NOT_LEADER_OR_FOLLOWER,
+    ErrorCode::REQUEST_TIMED_OUT,
+    ErrorCode::NOT_ENOUGH_REPLICAS,
+    ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND,
+];
+/// A replica may be behind the one that the consumer read before.
+const FETCH_ERRORS: &[ErrorCode] = &[
+    ErrorCode::NOT_LEADER_OR_FOLLOWER,
+    ErrorCode::OFFSET_NOT_AVAILABLE,
+    ErrorCode::OFFSET_OUT_OF_RANGE,
+];
+const END_ERRORS: &[ErrorCode] = &[
+    ErrorCode::NOT_LEADER_OR_FOLLOWER,
+    ErrorCode::OFFSET_NOT_AVAILABLE,
+    ErrorCode::FENCED_LEADER_EPOCH,
+    ErrorCode::UNKNOWN_LEADER_EPOCH,
+];
 
 pub struct Workload {
     pub client: Client,
@@ -26,10 +52,13 @@ pub struct Workload {
     pub partitions: Vec<TopicPartition>,
     /// For each writer, the broker that owes it a reply.
     pub awaited: Vec<Mutex<Option<i32>>>,
-    /// Writers keep their pipelines full around a kill. Doing so always would starve restarts.
+    /// For each writer, how many batches.
+    pub acknowledged: Vec<AtomicUsize>,
+    pub is_quorum_lost: AtomicBool,
+    /// Writers keep their pipelines full around a blow. Doing so always would starve restarts.
     pub is_surging: AtomicBool,
     pub is_over: AtomicBool,
-    /// What went wrong outside the history. The first entry ends the kills.
+    /// What went wrong outside the history. The first entry ends the faults.
     pub troubles: Mutex<Vec<String>>,
 }
 
@@ -44,6 +73,8 @@ pub struct Interruption {
 pub struct Written {
     pub sent: u64,
     pub acknowledged: Vec<Sighting>,
+    /// Records that were both sent and acknowledged while the quorum was lost.
+    pub without_quorum: usize,
     pub interruptions: Vec<Interruption>,
 }
 
@@ -74,6 +105,8 @@ impl Workload {
             addresses,
             partitions,
             awaited: (0..writers).map(|_| Mutex::default()).collect(),
+            acknowledged: (0..writers).map(|_| AtomicUsize::new(0)).collect(),
+            is_quorum_lost: AtomicBool::new(false),
             is_surging: AtomicBool::new(false),
             is_over: AtomicBool::new(false),
             troubles: Mutex::default(),
@@ -88,18 +121,26 @@ impl Workload {
         !self.troubles.lock().is_empty()
     }
 
-    /// Writes until the run is over and every batch is acknowledged.
+    fn judge(&self, error: ErrorCode, justified: &[ErrorCode], request: &str, of: &TopicPartition) {
+        if error.is_error() && !justified.contains(&error) {
+            self.troubles.lock().push(format!("{request} {of} got {error}"));
+        }
+    }
+
+    /// Writes until the round is over and every batch is acknowledged.
     pub fn write(&self, writer: usize, mut random: Random) -> Written {
         let mut producer = Producer::new(&self.client, self.partition_of(writer), ACKS_ALL);
         let (mut written, mut batches) = (Written::default(), VecDeque::<Vec<RecordId>>::new());
-        let mut last_progress = Instant::now();
+        producer.patience = WRITER_PATIENCE[writer % WRITERS_PER_PARTITION];
+        let (mut over_since, mut began_without_quorum) = (None, false);
         let trouble = loop {
             let is_over = self.is_over.load(SeqCst);
             if is_over && batches.is_empty() {
                 return written;
             }
             if batches.is_empty() {
-                sleep(random.up_to_ms(16));
+                sleep(random.up_to_ms(30));
+                began_without_quorum = self.is_quorum_lost.load(SeqCst);
             }
             while !is_over
                 && producer.has_room()
@@ -116,22 +157,29 @@ impl Workload {
             *self.awaited[writer].lock() = awaited;
             let outcome = producer.receive();
             *self.awaited[writer].lock() = None;
+            self.judge(producer.last_error, WRITE_ERRORS, "a write to", self.partition_of(writer));
             match outcome {
                 Outcome::Acknowledged { base_offset } => {
-                    let placed = (base_offset..).zip(batches.pop_front().unwrap());
+                    let records = batches.pop_front().unwrap();
+                    if began_without_quorum && self.is_quorum_lost.load(SeqCst) {
+                        written.without_quorum += records.len();
+                    }
+                    let placed = (base_offset..).zip(records);
                     let sightings = placed.map(|(offset, record)| Sighting { offset, record });
                     written.acknowledged.extend(sightings);
-                    last_progress = Instant::now();
+                    self.acknowledged[writer].fetch_add(1, SeqCst);
                 }
                 Outcome::Refused(why) => break why,
-                _ if last_progress.elapsed() > PATIENCE => {
+                _ if is_over
+                    && over_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE =>
+                {
                     break format!("{} took no write for {PATIENCE:?}", self.partition_of(writer));
                 }
                 Outcome::Interrupted { broker, sent_at } => {
                     let noticed_at = Instant::now();
                     written.interruptions.push(Interruption { broker, sent_at, noticed_at });
                 }
-                Outcome::Postponed => {}
+                Outcome::Postponed => sleep(RETRY_PAUSE),
             }
         };
         self.troubles.lock().push(trouble);
@@ -146,7 +194,9 @@ impl Workload {
             let Some(state) = self.client.state(partition) else { continue };
             let replica = random.pick(&state.replicas);
             for _ in 0..POLLS_PER_REPLICA {
-                let Some(records) = consumer.poll(self.addresses[&replica]) else { break };
+                let polled = consumer.poll(self.addresses[&replica]);
+                self.judge(consumer.last_error, FETCH_ERRORS, "a fetch from", partition);
+                let Some(records) = polled else { break };
                 if state.leader != Some(replica) {
                     consumed.from_followers += records.len();
                 }
@@ -173,8 +223,11 @@ impl Workload {
             let Ok(mut leader) = Connection::open_impatient(address) else { continue };
             epoch = state.leader_epoch;
             while !self.is_over.load(SeqCst)
-                && let Ok(Ok(end)) = leader.visible_end(partition, epoch)
+                && let Ok(answer) = leader.visible_end(partition, epoch)
             {
+                let error = answer.err().unwrap_or(ErrorCode::NONE);
+                self.judge(error, END_ERRORS, "a request for the end of", partition);
+                let Ok(end) = answer else { break };
                 ends.push(end);
                 sleep(READER_PAUSE);
             }

@@ -1,40 +1,38 @@
-//! One run: start a cluster, kill nodes under load, heal it, and collect the evidence.
+//! One round: a new topic, faults under load, healing, and the evidence.
+//!
+//! A run is a row of rounds on one cluster, so that its histories and logs stay small.
 
 use std::iter::once;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, ScopedJoinHandle};
 
 use crate::history::{Entry, History};
-use crate::killer::{Death, Killer};
-use crate::plan::{Kill, plan};
+use crate::nemesis::{Blow, Nemesis};
+use crate::plan::Fault;
 use crate::random::Random;
-use crate::support::{Cluster, Connection, Consumer, Role, Stored, TopicPartition, try_wait_for};
+use crate::stage::Stage;
+use crate::support::{Connection, Consumer, Stored, TopicPartition, try_wait_for};
 use crate::workload::{Interruption, WRITERS_PER_PARTITION, Workload, decode};
 
-/// Leaders and the active controller are mostly apart. Node 3 can be both, and die as both.
-const ROLES: &[Role] =
-    &[Role::Controller, Role::Controller, Role::Combined, Role::Broker, Role::Broker, Role::Broker];
 /// No broker has every partition, so some leader is always apart from the active controller.
 const REPLICAS: &[&[i32]] = &[&[3, 4, 5], &[4, 5, 6], &[5, 6, 3], &[6, 3, 4]];
-const NODE_SETTINGS: &[&str] = &[
-    // Few processes live for the usual intervals, and so would never write these.
-    "replica.high.watermark.checkpoint.interval.ms=500",
-    "metadata.log.max.record.bytes.between.snapshots=16384",
-];
 const TOPIC_SETTINGS: &[&str] = &["min.insync.replicas=2", "internal.segment.bytes=32768"];
 /// Lines in which a node itself owns up to a broken promise.
-const ALARMS: &[&str] = &["has lost committed records", "so committed records", "uncleanly"];
+const ALARMS: &[&str] =
+    &["has lost committed records", "so committed records", "uncleanly", "panicked at"];
 
-pub struct Run {
-    pub cluster: Cluster,
-    pub deaths: Vec<Death>,
+#[derive(Default)]
+pub struct Round {
+    pub blows: Vec<Blow>,
     pub histories: Vec<(TopicPartition, History)>,
     pub interruptions: Vec<Interruption>,
+    pub acknowledged_without_quorum: usize,
     pub consumed_from_followers: usize,
+    /// What went wrong outside the histories.
     pub troubles: Vec<String>,
 }
 
-/// Stops the clients even if the killer panics, as their scope would never end.
+/// Stops the clients even if the nemesis panics, as their scope would never end.
 struct Curtain<'a>(&'a Workload);
 
 impl Drop for Curtain<'_> {
@@ -43,33 +41,37 @@ impl Drop for Curtain<'_> {
     }
 }
 
-pub fn run(seed: u64, kills: usize) -> Run {
-    let cluster = Cluster::start(ROLES, NODE_SETTINGS);
-    let partitions = cluster.client().create_topic("chaos", REPLICAS, TOPIC_SETTINGS);
-    let workload = Workload::new(cluster.brokers.clone(), partitions.clone());
-    let mut run = Run {
-        cluster,
-        deaths: Vec::new(),
-        histories: partitions.into_iter().map(|it| (it, History::default())).collect(),
-        interruptions: Vec::new(),
-        consumed_from_followers: 0,
-        troubles: Vec::new(),
-    };
-    let mut random = Random(seed);
-    run.under_load(&workload, &plan(&mut random.fork(), kills), &mut random);
-    run.troubles.append(&mut workload.troubles.lock());
-    run.histories.retain_mut(|(partition, history)| {
-        run.troubles.extend(read_replicas(&workload, partition, history).err());
-        // Without a final log, every record would look lost.
-        history.replicas.contains_key(&history.leader)
-    });
-    run.troubles.extend(run.cluster.reap());
-    run.troubles.extend(ALARMS.iter().flat_map(|alarm| run.cluster.sandbox.lines_with(alarm)));
-    run
-}
+impl Round {
+    pub fn play(
+        stage: &mut Stage,
+        topic: &str,
+        scenes: impl Iterator<Item = Vec<Fault>>,
+        random: &mut Random,
+    ) -> Self {
+        let partitions = stage.cluster.client().create_topic(topic, REPLICAS, TOPIC_SETTINGS);
+        let workload = Workload::new(stage.advertised.clone(), partitions.clone());
+        let histories = partitions.into_iter().map(|it| (it, History::default())).collect();
+        let mut round = Self { histories, ..Default::default() };
+        round.under_load(stage, &workload, scenes, random);
+        round.troubles.append(&mut workload.troubles.lock());
+        round.histories.retain_mut(|(partition, history)| {
+            round.troubles.extend(read_replicas(&workload, partition, history).err());
+            // Without a final log, every record would look lost.
+            history.replicas.contains_key(&history.leader)
+        });
+        round.troubles.extend(stage.cluster.reap());
+        let alarms = ALARMS.iter().flat_map(|alarm| stage.cluster.sandbox.lines_with(alarm));
+        round.troubles.extend(alarms);
+        round
+    }
 
-impl Run {
-    fn under_load(&mut self, workload: &Workload, kills: &[Kill], random: &mut Random) {
+    fn under_load(
+        &mut self,
+        stage: &mut Stage,
+        workload: &Workload,
+        mut scenes: impl Iterator<Item = Vec<Fault>>,
+        random: &mut Random,
+    ) {
         thread::scope(|scope| {
             let curtain = Curtain(workload);
             let (mut writers, mut readers) = (Vec::new(), Vec::new());
@@ -82,7 +84,17 @@ impl Run {
                 let consumer = scope.spawn(move || workload.consume(partition, random));
                 readers.push((consumer, scope.spawn(|| workload.watch_end(partition))));
             }
-            self.kill_and_heal(workload, kills);
+            let mut nemesis = Nemesis::new(stage, workload);
+            let played = scenes.try_for_each(|scene| nemesis.play(&scene));
+            if let Err(why) = played.and_then(|()| nemesis.heal()) {
+                nemesis.stage.note(&why);
+                workload.troubles.lock().push(why);
+                // The histories may tell more, and can be read only from running nodes.
+                let _ = try_wait_for("the faults' end", || {
+                    (nemesis.end_what_is_due().is_err() || nemesis.is_calm()).then_some(())
+                });
+            }
+            self.blows = nemesis.blows;
             drop(curtain);
 
             for (writer, written) in writers.into_iter().map(join).enumerate() {
@@ -90,6 +102,7 @@ impl Run {
                 history.sent.insert(writer as u32, written.sent);
                 history.acknowledged.extend(written.acknowledged);
                 self.interruptions.extend(written.interruptions);
+                self.acknowledged_without_quorum += written.without_quorum;
             }
             for ((consumer, watcher), (_, history)) in readers.into_iter().zip(&mut self.histories)
             {
@@ -101,23 +114,13 @@ impl Run {
         });
     }
 
-    fn kill_and_heal(&mut self, workload: &Workload, kills: &[Kill]) {
-        let mut killer = Killer { cluster: &mut self.cluster, workload, deaths: Vec::new() };
-        let killed = kills.iter().try_for_each(|&kill| killer.carry_out(kill));
-        for id in killer.cluster.down() {
-            killer.cluster.spawn(id);
-        }
-        let healed = try_wait_for("full ISRs at the end", || killer.is_healed().then_some(()));
-        workload.troubles.lock().extend([killed, healed].into_iter().filter_map(Result::err));
-        self.deaths = killer.deaths;
-    }
-
-    pub fn faults(&self) -> Vec<String> {
-        let mut faults = Vec::new();
+    /// What the histories show to be wrong.
+    pub fn anomalies(&self) -> Vec<String> {
+        let mut found = Vec::new();
         for (partition, history) in &self.histories {
-            faults.extend(history.faults().iter().map(|fault| format!("{partition}: {fault}")));
+            found.extend(history.faults().iter().map(|fault| format!("{partition}: {fault}")));
         }
-        faults
+        found
     }
 }
 
