@@ -6,6 +6,7 @@
 mod allowance;
 pub mod config;
 mod directories;
+mod limits;
 mod node;
 
 pub use allowance::Allowance;

@@ -11,11 +11,11 @@ use host::net::Listener;
 use metadata::settings::{self, NodeConfig};
 use parking_lot::Mutex;
 use protocol::Uuid;
-use rpc::{Identity, Limits};
+use rpc::Identity;
 use tokio::task::JoinSet;
 use tracing::info;
 
-use crate::{Allowance, Directories};
+use crate::{Allowance, Directories, limits};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
@@ -55,11 +55,9 @@ impl Node {
             // Its own controller may be the only one that runs.
             config.discovery.bootstrap_servers.push(config.discovery.own_address.clone());
         }
-        let limits = Limits {
-            max_request_bytes: config.max_request_bytes,
-            max_idle: config.connections_max_idle,
-            max_connections: allowance.connections_per_listener(&config, false),
-        };
+        // Each role has its own, so that a broker's clients take nothing from the quorum.
+        let for_broker = limits::server(&host, &identity, &config, false).await;
+        let for_controller = limits::server(&host, &identity, &config, true).await;
         let (config, mut servers) = (Arc::new(config), JoinSet::new());
 
         let (mut controller, mut broker) = (None, None);
@@ -79,24 +77,23 @@ impl Node {
                 allowance.for_storage(),
             ));
         }
+        if let Some(broker) = broker.clone() {
+            let server = for_broker.clone();
+            servers.spawn(limits::follow_changes(host.clone(), config.clone(), broker, server));
+        }
         for (listener, spec) in listeners.into_iter().zip(&config.listeners) {
-            let (identity, name) = (identity.clone(), Arc::<str>::from(spec.name.as_str()));
+            let limits = limits::of_listener(&config, allowance, spec.is_controller);
             match (spec.is_controller, controller.clone(), broker.clone()) {
                 (true, Some(controller), _) => {
-                    // Raft's messages are few, but a snapshot can outgrow a limit meant for clients.
-                    let limits = Limits {
-                        max_request_bytes: limits.max_request_bytes.max(100 << 20),
-                        max_idle: None,
-                        max_connections: allowance.connections_per_listener(&config, true),
-                    };
-                    let serving =
-                        rpc::serve(listener, identity, limits, move |_| controller.session());
+                    let (server, session) = (for_controller.clone(), move |_| controller.session());
+                    let serving = server.serve(listener, spec.name.clone(), limits, session);
                     host.jobs.spawn_control(Box::pin(serving));
                 }
                 (false, _, Some(broker)) => {
-                    servers.spawn(rpc::serve(listener, identity, limits, move |_| {
-                        broker.session(name.clone())
-                    }));
+                    let name = Arc::<str>::from(spec.name.as_str());
+                    let (server, session) =
+                        (for_broker.clone(), move |_| broker.session(name.clone()));
+                    servers.spawn(server.serve(listener, spec.name.clone(), limits, session));
                 }
                 _ => {}
             }

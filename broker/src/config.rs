@@ -8,6 +8,8 @@ use storage::LogConfig;
 pub struct PartitionConfig {
     pub topic: TopicConfig,
     pub log: LogConfig,
+    /// `max.decompressed.message.bytes`
+    pub max_record_bytes: usize,
 }
 
 impl PartitionConfig {
@@ -25,6 +27,6 @@ impl PartitionConfig {
             producer_expiry_ms: layers.live_config().producer_expiry_ms,
             ..LogConfig::default()
         };
-        Self { topic, log }
+        Self { topic, log, max_record_bytes: layers.max_record_bytes(overrides) }
     }
 }

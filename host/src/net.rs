@@ -1,7 +1,7 @@
 //! Byte streams between processes.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use tokio::io::{AsyncRead, AsyncWrite};
 
@@ -31,6 +31,11 @@ pub trait Network: Send + Sync {
         host: &'a str,
         port: u16,
     ) -> BoxFuture<'a, io::Result<Box<dyn Stream>>>;
+
+    /// The addresses that connections from `host` may come from.
+    fn addresses_of<'a>(&'a self, host: &'a str) -> BoxFuture<'a, io::Result<Vec<IpAddr>>> {
+        Box::pin(async move { Ok(vec![host.parse().map_err(io::Error::other)?]) })
+    }
 
     /// The name to advertise for a listener that has none.
     fn host_name(&self) -> String;

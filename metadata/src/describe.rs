@@ -11,6 +11,9 @@ use crate::settings::{NodeConfig, Query};
 /// Loggers, client metrics and groups: kinds that Kafka has, and of which there are none here.
 const EMPTY_KINDS: [i8; 3] = [8, 16, 32];
 
+/// How often one request may name resources again, with other keys.
+const MAX_REPEATS: usize = 100;
+
 impl Image {
     pub fn describe_configs(
         &self,
@@ -21,7 +24,10 @@ impl Image {
         let mut seen = BTreeSet::new();
         let distinct =
             request.resources.iter().filter(|it| seen.insert((it.kind, &it.name, keys_of(it))));
+        let (mut named, mut repeats) = (BTreeSet::new(), 0);
         let resources = distinct.map(|resource| {
+            let is_repeat = !named.insert((resource.kind, &resource.name));
+            repeats += usize::from(is_repeat);
             let query = Query {
                 keys: keys_of(resource),
                 synonyms: request.include_synonyms,
@@ -32,7 +38,12 @@ impl Image {
                 name: resource.name.clone(),
                 ..Default::default()
             };
-            match describe(self, node, resource, &query) {
+            let described = match is_repeat && repeats > MAX_REPEATS {
+                true => Err(ErrorCode::INVALID_REQUEST
+                    .because(format!("The request repeats more than {MAX_REPEATS} resources."))),
+                false => describe(self, node, resource, &query),
+            };
+            match described {
                 Ok(configs) => DescribedResource { configs, ..blank },
                 Err(refusal) => DescribedResource {
                     error: refusal.code,

@@ -45,6 +45,20 @@ fn explicit_values_are_honoured() {
 }
 
 #[test]
+fn connections_are_capped_for_the_node_for_a_listener_and_for_hosts() {
+    let caps = combined_with(
+        "max.connections=9 listener.name.plaintext.max.connection.creation.rate=5
+        max.connections.per.ip=0 max.connections.per.ip.overrides=[::1]:2,::2:3,gateway:4",
+    )
+    .unwrap()
+    .connection_caps();
+    assert_eq!((caps.all.count, caps.all.per_second, caps.per_address), (Some(9), None, Some(0)));
+    let own = caps.by_listener["PLAINTEXT"];
+    assert_eq!((own.count, own.per_second), (None, Some(5)));
+    assert_eq!(format!("{:?}", caps.by_host), r#"{"::1": 2, "::2": 3, "gateway": 4}"#);
+}
+
+#[test]
 fn listeners_and_voters_follow_from_the_roles() {
     #[rustfmt::skip]
     let cases = [
@@ -80,7 +94,8 @@ fn a_setting_that_cannot_work_stops_the_node() {
         ("process.roles=", "the node has no role"),
         ("broker.id=2", "another name for node.id, which is 1"),
         ("authorizer.class.name=Acls", "there are no ACLs yet"),
-        ("listener.name.plaintext.max.connections=5", "connections are not limited yet"),
+        ("max.connections.per.ip=0", "no client could connect"),
+        ("max.connections.per.ip.overrides=a:1,b", "use a list of host:count pairs"),
         ("remote.log.storage.system.enable=true", "there is no remote storage"),
         ("listeners=SSL://:1,CONTROLLER://:2", "SSL uses SSL"),
         (&format!("{BROKER} {MAP},CONTROLLER:SASL_SSL"), "CONTROLLER uses SASL_SSL"),
@@ -124,6 +139,9 @@ fn nothing_is_ignored_in_silence() {
     #[rustfmt::skip]
     let cases = [
         ("num.partitions=2 authorizer.class.name= max.connections=2147483647", vec![]),
+        ("listener.name.plaintext.max.connections=5 queued.max.request.bytes=1", vec![]),
+        ("listener.name.a.max.connections.per.ip=1",
+         info("listener.name.a.max.connections.per.ip has no effect here: all listeners share one set of settings")),
         ("group.max.size=1 offsets.topic.replication.factor=1",
          info("group.max.size, offsets.topic.replication.factor have no effect here: there are no consumer groups yet")),
         ("listener.name.a.num.network.threads=1",

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use crate::Refusal;
 use crate::messages::ApiVersionsRequest;
-use crate::wire::{DecodeError, Frame, Reader, Wire, Writer};
+use crate::wire::{DecodeError, Frame, MAX_ELEMENTS, Reader, Wire, Writer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Api {
@@ -77,9 +77,19 @@ impl RequestHeader {
     }
 
     pub fn body<R: Request>(&self, rest: Bytes) -> Result<R, DecodeError> {
+        self.body_within(rest, MAX_ELEMENTS).map(|(request, _)| request)
+    }
+
+    /// Like [`Self::body`] with a limit of one's own. Also gives how many elements there were.
+    pub fn body_within<R: Request>(
+        &self,
+        rest: Bytes,
+        max_elements: usize,
+    ) -> Result<(R, usize), DecodeError> {
         let mut from = R::API.reader(self.version, rest);
+        from.elements_left = max_elements;
         from.tagged_fields(|_, _| Ok(()))?;
-        from.read()
+        Ok((from.read()?, max_elements - from.elements_left))
     }
 }
 

@@ -4,7 +4,12 @@ use bytes::{Buf, Bytes};
 
 /// Array elements in one message. A byte on the wire can decode to a far larger struct, so the
 /// frame's size alone does not bound memory.
-const MAX_ELEMENTS: usize = 1 << 20;
+pub const MAX_ELEMENTS: usize = 1 << 20;
+/// So much text counts as an element, since it is copied, and often echoed in the reply.
+const TEXT_BYTES_PER_ELEMENT: usize = 32;
+/// A name is compared or copied for each element of the array behind it. So each of those counts
+/// once more for so many bytes of the name, which no legal topic name has.
+const NAME_BYTES_PER_ELEMENT: usize = 256;
 /// Kafka's limit, in both forms.
 const MAX_STRING_BYTES: usize = i16::MAX as usize;
 /// Shorter byte strings are cheaper to copy than to send as a piece of their own.
@@ -20,7 +25,7 @@ pub enum DecodeError {
     UnexpectedNull,
     #[error("a string is longer than {MAX_STRING_BYTES} bytes")]
     LongString,
-    #[error("the message has more than {MAX_ELEMENTS} array elements")]
+    #[error("the message has more than {MAX_ELEMENTS} array elements, or their worth in text")]
     TooManyElements,
 }
 
@@ -40,12 +45,13 @@ pub struct Reader {
     rest: Bytes,
     pub version: i16,
     pub flexible: bool,
-    elements_left: usize,
+    pub(crate) elements_left: usize,
+    last_text_bytes: usize,
 }
 
 impl Reader {
     pub fn new(bytes: Bytes, version: i16, flexible: bool) -> Self {
-        Self { rest: bytes, version, flexible, elements_left: MAX_ELEMENTS }
+        Self { rest: bytes, version, flexible, elements_left: MAX_ELEMENTS, last_text_bytes: 0 }
     }
 
     pub fn read<T: Wire>(&mut self) -> Result<T, DecodeError> {
@@ -68,6 +74,12 @@ impl Reader {
             return Err(DecodeError::Truncated);
         }
         self.rest.advance(length);
+        Ok(())
+    }
+
+    fn spend(&mut self, elements: usize) -> Result<(), DecodeError> {
+        self.elements_left =
+            self.elements_left.checked_sub(elements).ok_or(DecodeError::TooManyElements)?;
         Ok(())
     }
 
@@ -105,6 +117,7 @@ impl Reader {
         }
         for _ in 0..self.varint()? {
             let (tag, size) = (self.varint()?, self.varint()?);
+            self.spend(1)?;
             let mut inner = Reader { rest: self.take(size)?, ..*self };
             field(tag, &mut inner)?;
             self.elements_left = inner.elements_left;
@@ -178,6 +191,11 @@ pub struct Frame {
 }
 
 impl Frame {
+    /// The bytes that it holds itself, and those that it only points to.
+    pub fn own_and_shared_bytes(&self) -> (usize, usize) {
+        (self.bytes.len(), self.shared.iter().map(|(_, piece)| piece.len()).sum())
+    }
+
     /// Hands over the pieces in order. None is empty.
     pub fn into_pieces(self, mut each: impl FnMut(Bytes)) {
         let (mut rest, mut done) = (Bytes::from(self.bytes), 0);
@@ -239,6 +257,8 @@ impl Nullable for String {
         }
         let text = String::from_utf8_lossy(&from.rest[..length]).into_owned();
         from.rest.advance(length);
+        from.spend(text.len() / TEXT_BYTES_PER_ELEMENT)?;
+        from.last_text_bytes = text.len();
         Ok(Some(text))
     }
 
@@ -270,8 +290,7 @@ impl Nullable for Bytes {
 impl<T: Wire> Nullable for Vec<T> {
     fn read_nullable(from: &mut Reader) -> Result<Option<Self>, DecodeError> {
         let Some(count) = from.length::<i32>()? else { return Ok(None) };
-        from.elements_left =
-            from.elements_left.checked_sub(count).ok_or(DecodeError::TooManyElements)?;
+        from.spend(count.saturating_mul(1 + from.last_text_bytes / NAME_BYTES_PER_ELEMENT))?;
         let mut items = Vec::with_capacity(count.min(1024));
         for _ in 0..count {
             items.push(from.read()?);

@@ -275,6 +275,27 @@ fn a_count_is_held_against_the_bytes_and_a_limit() {
 }
 
 /// Whatever is read from noise must be written and read again as itself.
+#[test]
+fn tagged_fields_text_and_long_names_count_as_elements() {
+    let decodes = |request: &FetchRequest| {
+        let api = FetchRequest::API;
+        api.reader(12, api.encode(12, request)).read::<FetchRequest>().map(drop)
+    };
+    let fetch = |topics: usize, name_bytes: usize, partitions: usize| {
+        let (name, partitions) = ("x".repeat(name_bytes), vec![0; partitions]);
+        let topic = ForgottenTopic { name, partitions, ..Default::default() };
+        FetchRequest { forgotten_topics: vec![topic; topics], ..Default::default() }
+    };
+    assert_eq!(decodes(&fetch(1, 249, 1_000_000)), Ok(()));
+    assert_eq!(decodes(&fetch(100_000, 249, 1)), Ok(()));
+    assert_eq!(decodes(&fetch(1, 32_000, 10_000)), Err(DecodeError::TooManyElements));
+    assert_eq!(decodes(&fetch(1100, 32_000, 0)), Err(DecodeError::TooManyElements));
+
+    let empty_tags = [&[0x81, 0x80, 0x40][..], &vec![0; 3 << 20]].concat();
+    let skipped = FetchRequest::API.reader(12, empty_tags.into()).tagged_fields(|_, _| Ok(()));
+    assert_eq!(skipped, Err(DecodeError::TooManyElements));
+}
+
 fn survives<R: Request + PartialEq>(noise: &[u8]) -> bool {
     (R::API.oldest..=R::API.newest).all(|version| {
         let read = |bytes| R::API.reader(version, bytes).read::<R>().ok();

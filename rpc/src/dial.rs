@@ -129,7 +129,7 @@ impl Connection {
 
     /// Gives back the memory that large replies took. For when the peer has gone quiet.
     pub fn shrink(&mut self) {
-        self.inbox.shrink();
+        self.inbox.shrink_if_empty();
     }
 }
 

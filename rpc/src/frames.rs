@@ -15,19 +15,29 @@ const SIZE_BYTES: usize = 4;
 const SMALL_BUFFER_BYTES: usize = 4 << 10;
 /// How far a read may run into frames of unknown size. What it takes of a large one is copied again.
 const READ_AHEAD_BYTES: usize = 32 << 10;
-/// How far a frame's size is believed before its bytes have come.
-const MAX_TRUSTED_BYTES: usize = 4 << 20;
+/// A read that does not fill its room tells tokio that the socket is empty, which saves a system
+/// call. So there is always room for a little more than the frame.
+const SLACK_BYTES: usize = SMALL_BUFFER_BYTES / 2;
+/// How far a frame's size is believed before its bytes have come: always, and while memory is plenty.
+const ALWAYS_TRUSTED_BYTES: usize = 64 << 10;
+pub(crate) const MAX_TRUSTED_BYTES: usize = 4 << 20;
+/// A buffer for a frame that is always believed, which is not counted against the node's limit.
+pub(crate) const OWN_BUFFER_BYTES: usize = ALWAYS_TRUSTED_BYTES + SLACK_BYTES;
+/// Records in a reply are views of the page cache. They take no memory of their own, but they keep
+/// their segments mapped, and on the disk.
+const SHARED_BYTES_PER_HELD_BYTE: usize = 16;
 const MAX_PIECES_PER_WRITE: usize = 64;
 
 pub(crate) struct Inbox {
     buffer: BytesMut,
     max_frame_bytes: usize,
-    has_grown: bool,
+    /// The size of the allocation that `buffer` is the rest of.
+    allocated_bytes: usize,
 }
 
 impl Inbox {
     pub fn new(max_frame_bytes: usize) -> Self {
-        Self { buffer: BytesMut::new(), max_frame_bytes, has_grown: false }
+        Self { buffer: BytesMut::new(), max_frame_bytes, allocated_bytes: 0 }
     }
 
     /// The first frame's size with its prefix, once the prefix is here.
@@ -64,53 +74,123 @@ impl Inbox {
         Ok(Some(self.buffer.split_to(size - SIZE_BYTES).freeze()))
     }
 
-    /// Reads once. False at the end of the stream.
+    /// The first frame without its size, if it is whole.
+    pub fn peek_frame(&self) -> Option<&[u8]> {
+        self.buffer.get(SIZE_BYTES..self.first_size().ok()??)
+    }
+
+    /// Reads once, with no limit on memory but that on a frame. False at the end of the stream.
     pub fn poll_fill(
         &mut self,
         context: &mut Context<'_>,
-        mut stream: &mut dyn Stream,
+        stream: &mut dyn Stream,
     ) -> Poll<io::Result<bool>> {
-        let missing = self.first_size()?.unwrap_or(0).saturating_sub(self.buffer.len());
-        // A read that does not fill its room tells tokio that the socket is empty, which saves a
-        // system call. So there is always room for a little more than the frame.
-        let room = missing.min(MAX_TRUSTED_BYTES.max(self.buffer.len())) + SMALL_BUFFER_BYTES / 2;
-        if self.buffer.is_empty() {
+        if let Some(bytes) = self.needed_bytes(|| true)? {
+            self.reallocate(bytes);
+        }
+        self.poll_read(context, stream).map_ok(|read| read > 0)
+    }
+
+    fn missing_bytes(&self) -> io::Result<usize> {
+        Ok(self.first_size()?.unwrap_or(0).saturating_sub(self.buffer.len()))
+    }
+
+    /// The size of the buffer that the next read needs, unless the present one will do. Without
+    /// trust, a large one is at most twice the bytes that have come.
+    pub fn needed_bytes(&mut self, trusts: impl FnOnce() -> bool) -> io::Result<Option<usize>> {
+        let (filled, missing) = (self.buffer.len(), self.missing_bytes()?);
+        if filled == 0 {
             // With nothing to move, going back to the buffer's start is free, and keeps it cached.
             let _ = self.buffer.try_reclaim(self.buffer.capacity() + 1);
         }
-        if self.buffer.capacity() - self.buffer.len() < room {
-            self.has_grown |= room > SMALL_BUFFER_BYTES;
-            self.buffer.reserve(room.max(SMALL_BUFFER_BYTES));
+        if self.buffer.try_reclaim(missing + SLACK_BYTES) {
+            return Ok(None);
         }
-        let mut target = (&mut self.buffer).limit(room.max(READ_AHEAD_BYTES));
-        let read = ready!(pin!((&mut stream).read_buf(&mut target)).poll(context))?;
-        Poll::Ready(Ok(read > 0))
+        let whole = filled + missing;
+        let trusts = whole > ALWAYS_TRUSTED_BYTES && trusts();
+        let believed =
+            (2 * filled).max(if trusts { MAX_TRUSTED_BYTES } else { ALWAYS_TRUSTED_BYTES });
+        if whole > believed {
+            let is_full = self.buffer.capacity() - filled < SLACK_BYTES;
+            return Ok(is_full.then_some(believed + SLACK_BYTES));
+        }
+        // The next frame may be a little larger.
+        let roomy = (whole + whole / 4).min(if trusts { usize::MAX } else { believed });
+        Ok(Some((roomy + SLACK_BYTES).max(SMALL_BUFFER_BYTES)))
+    }
+
+    pub fn reallocate(&mut self, bytes: usize) {
+        let mut buffer = BytesMut::with_capacity(bytes);
+        buffer.extend_from_slice(&self.buffer);
+        (self.allocated_bytes, self.buffer) = (buffer.capacity(), buffer);
+    }
+
+    /// Reads once, into the room that [`Self::needed_bytes`] asked for. 0 at the end of the stream.
+    pub fn poll_read(
+        &mut self,
+        context: &mut Context<'_>,
+        mut stream: &mut dyn Stream,
+    ) -> Poll<io::Result<usize>> {
+        let room = (self.missing_bytes()? + SLACK_BYTES).max(READ_AHEAD_BYTES);
+        pin!((&mut stream).read_buf(&mut (&mut self.buffer).limit(room))).poll(context)
+    }
+
+    pub fn is_within_frame(&self) -> bool {
+        !self.buffer.is_empty()
+    }
+
+    pub fn allocated_bytes(&self) -> usize {
+        self.allocated_bytes
     }
 
     pub fn has_grown(&self) -> bool {
-        self.has_grown
+        self.allocated_bytes > SMALL_BUFFER_BYTES
     }
 
-    /// Gives back the memory that large frames took, unless one is under way.
+    /// Gives back the memory that large frames took, if most of it is unused.
     pub fn shrink(&mut self) {
-        if self.has_grown && self.buffer.is_empty() {
-            *self = Self::new(self.max_frame_bytes);
+        if self.has_grown() && self.buffer.len() < self.allocated_bytes / 4 {
+            self.reallocate(self.buffer.len());
         }
     }
+
+    /// Like [`Self::shrink`], unless a frame is under way.
+    pub fn shrink_if_empty(&mut self) {
+        if !self.is_within_frame() {
+            self.shrink();
+        }
+    }
+}
+
+/// What a frame counts for against the limit on unsent replies.
+pub(crate) fn held_bytes(frame: &Frame) -> usize {
+    let (own, shared) = frame.own_and_shared_bytes();
+    own + shared / SHARED_BYTES_PER_HELD_BYTE
 }
 
 #[derive(Default)]
 pub(crate) struct Outbox {
-    pieces: VecDeque<Bytes>,
+    /// A frame's last piece has what the frame counts for.
+    pieces: VecDeque<(Bytes, usize)>,
     unsent_bytes: usize,
+    held_bytes: usize,
 }
 
 impl Outbox {
     pub fn push(&mut self, frame: Frame) {
+        let held = held_bytes(&frame);
         frame.into_pieces(|piece| {
             self.unsent_bytes += piece.len();
-            self.pieces.push_back(piece);
+            self.pieces.push_back((piece, 0));
         });
+        if let Some((_, last)) = self.pieces.back_mut() {
+            *last += held;
+            self.held_bytes += held;
+        }
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.held_bytes
     }
 
     pub fn unsent_bytes(&self) -> usize {
@@ -122,7 +202,7 @@ impl Outbox {
         context: &mut Context<'_>,
         stream: &mut dyn Stream,
     ) -> Poll<io::Result<()>> {
-        while let Some(first) = self.pieces.front() {
+        while let Some((first, _)) = self.pieces.front() {
             let stream = Pin::new(&mut *stream);
             let written = ready!(if self.pieces.len() == 1 {
                 stream.poll_write(context, first)
@@ -131,7 +211,7 @@ impl Outbox {
                 slices
                     .iter_mut()
                     .zip(&self.pieces)
-                    .for_each(|(to, piece)| *to = IoSlice::new(piece));
+                    .for_each(|(to, (piece, _))| *to = IoSlice::new(piece));
                 stream.poll_write_vectored(context, &slices[..self.pieces.len().min(slices.len())])
             })?;
             if written == 0 {
@@ -144,11 +224,12 @@ impl Outbox {
 
     fn discard(&mut self, mut written: usize) {
         self.unsent_bytes -= written;
-        while let Some(first) = self.pieces.front_mut() {
+        while let Some((first, held)) = self.pieces.front_mut() {
             if written < first.len() {
                 return first.advance(written);
             }
             written -= first.len();
+            self.held_bytes -= *held;
             self.pieces.pop_front();
         }
     }

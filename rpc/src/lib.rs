@@ -2,16 +2,26 @@
 //!
 //! Requests are handled on their connection's task, in the order sent, and replies leave in that
 //! order. A request that cannot be understood closes its own connection and nothing else.
+//!
+//! What clients can hold is bounded: connections by `seats`, requests that are being read by
+//! `intake`, and all that follows by `backlog`. A small request takes no lock in any of them, and
+//! other nodes are exempt from all.
 
+mod aside;
+mod backlog;
+mod complaints;
 mod connection;
 mod dial;
 mod frames;
 mod identity;
+mod intake;
 mod listen;
+mod seats;
 mod session;
 mod versions;
 
 pub use dial::{CallError, Connection, Peer};
 pub use identity::Identity;
-pub use listen::{Limits, serve};
+pub use listen::{Budgets, Limits, Server, serve};
+pub use seats::{Cap, Caps};
 pub use session::{Answer, Outcome, Responder, Route, Serve, Session, route};

@@ -31,14 +31,35 @@ pub trait Serve<R: Request> {
 
 pub struct Route<S> {
     pub(crate) api: Api,
-    pub(crate) handle: fn(&mut S, RequestHeader, Bytes) -> Result<Outcome, DecodeError>,
+    pub(crate) handle: fn(&mut S, Call, Bytes) -> Handled,
 }
+
+/// What a row needs to know of a request besides its bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Call {
+    pub header: RequestHeader,
+    pub max_elements: usize,
+    pub is_crowded: bool,
+}
+
+/// With the number of elements that the request had.
+pub(crate) type Handled = Result<(Outcome, usize), DecodeError>;
 
 /// A row of the dispatch table.
 pub const fn route<S: Serve<R>, R: Request>() -> Route<S> {
     Route {
         api: R::API,
-        handle: |session, header, rest| Ok(session.serve(header.body(rest)?, Responder::to(header))),
+        handle: |session, Call { header, max_elements, is_crowded }, rest| {
+            let (request, elements) = header.body_within(rest, max_elements)?;
+            let responder = Responder { is_crowded, ..Responder::to(header) };
+            Ok((session.serve(request, responder), elements))
+        },
+    }
+}
+
+impl<S> Route<S> {
+    pub fn api(&self) -> Api {
+        self.api
     }
 }
 
@@ -62,12 +83,18 @@ pub enum Outcome {
 /// Encodes the reply to one request.
 pub struct Responder<R> {
     header: RequestHeader,
+    is_crowded: bool,
     request: PhantomData<fn(R)>,
 }
 
 impl<R: Request> Responder<R> {
     pub(crate) fn to(header: RequestHeader) -> Self {
-        Self { header, request: PhantomData }
+        Self { header, is_crowded: false, request: PhantomData }
+    }
+
+    /// Whether clients have left so much unread that a reply which can be smaller should be.
+    pub fn is_crowded(&self) -> bool {
+        self.is_crowded
     }
 
     pub fn version(&self) -> i16 {

@@ -11,6 +11,7 @@ use rpc::{Outcome, Responder, Serve};
 use storage::{TimeQuery, TimeSearch};
 
 use super::BrokerSession;
+use super::limits::names_too_many;
 use crate::partition::{Lookup, Partition};
 
 const LATEST: i64 = -1;
@@ -35,13 +36,15 @@ impl Serve<ListOffsetsRequest> for BrokerSession {
     ) -> Outcome {
         let (broker, version) = (self.broker.clone(), responder.version());
         responder.later(async move {
-            let (view, repeated) = (broker.view.load_full(), repeated(&request));
+            let is_too_large = names_too_many(request.topics.iter().map(|it| it.partitions.len()));
+            let repeated = if is_too_large { BTreeSet::new() } else { repeated(&request) };
+            let view = broker.view.load_full();
             let mut topics = Vec::new();
             for topic in &request.topics {
                 let mut partitions = Vec::new();
                 for wanted in &topic.partitions {
                     let listed = match view.find_named(&topic.name, wanted.index) {
-                        _ if repeated.contains(&(&topic.name, wanted.index)) => {
+                        _ if is_too_large || repeated.contains(&(&topic.name, wanted.index)) => {
                             Err(ErrorCode::INVALID_REQUEST)
                         }
                         _ if version < first_version_for(wanted.timestamp) => {

@@ -11,6 +11,7 @@ mod fetch;
 mod find_coordinator;
 mod forward;
 mod init_producer_id;
+mod limits;
 mod list_offsets;
 mod metadata;
 mod offset_for_leader_epoch;

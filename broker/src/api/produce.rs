@@ -6,11 +6,12 @@ use bytes::Bytes;
 use host::BoxFuture;
 use metadata::is_internal_topic;
 use protocol::messages::{ProduceReply, ProduceRequest, ProducedPartition, ProducedTopic};
-use protocol::records::{Batch, BatchHeader, Rejection, validate, validate_within};
+use protocol::records::{Batch, BatchHeader, Rejection, Validator};
 use protocol::{ErrorCode, LeaderEpoch, Offset, PartitionId};
 use rpc::{Answer, Outcome, Responder, Serve};
 use tokio::time::{Instant, timeout_at};
 
+use super::limits::names_too_many;
 use super::{BrokerSession, millis};
 use crate::Broker;
 use crate::partition::{Append, Denial, Partition};
@@ -83,6 +84,7 @@ impl Serve<ProduceRequest> for BrokerSession {
 impl Production {
     fn begin(&mut self, request: ProduceRequest) {
         let view = self.broker.view.load();
+        let is_too_large = names_too_many(request.topics.iter().map(|it| it.partitions.len()));
         self.reply.topics.reserve_exact(request.topics.len());
         for topic in request.topics {
             let id = view.topic_id(&topic.name, topic.id, self.version >= FIRST_VERSION_WITH_IDS);
@@ -99,6 +101,7 @@ impl Production {
                 let hosted =
                     id.and_then(|topic| view.find(PartitionId { topic, index: partition.index }));
                 match hosted {
+                    _ if is_too_large => self.fail(place, ErrorCode::INVALID_REQUEST),
                     _ if !(ACKS_ALL..=1).contains(&self.acks) => {
                         self.fail(place, ErrorCode::INVALID_REQUIRED_ACKS)
                     }
@@ -110,8 +113,8 @@ impl Production {
     }
 
     fn append(&mut self, place: Place, hosted: &Hosted, records: Bytes) {
-        let (rules, now_ms) = (&hosted.config.topic.rules, self.broker.host.clock.wall_ms());
-        match validate_within(&records, rules, self.version, now_ms, &mut self.plain_bytes_left) {
+        let validator = validator(&self.broker, hosted, self.version);
+        match validator.validate_within(&records, &mut self.plain_bytes_left) {
             Some(checked) => self.store(place, hosted, &records, checked),
             None => self.held.push((place, hosted.clone(), records)),
         }
@@ -124,10 +127,10 @@ impl Production {
         version: i16,
     ) -> Result<Batch<'static>, Rejection> {
         let turn = broker.slow_checks.clone().acquire_owned().await;
-        let (rules, now_ms) = (hosted.config.topic.rules, broker.host.clock.wall_ms());
+        let validator = validator(broker, hosted, version);
         let check = move || {
             let _held_until_checked = turn;
-            validate(&records, &rules, version, now_ms).map(Batch::into_owned)
+            validator.validate(&records).map(Batch::into_owned)
         };
         broker.host.blocking(check).await
     }
@@ -236,6 +239,15 @@ impl Production {
             }
         }
         if self.acks == 0 { Answer::Silence } else { responder.answer(&self.reply) }
+    }
+}
+
+fn validator(broker: &Broker, hosted: &Hosted, produce_version: i16) -> Validator {
+    Validator {
+        rules: hosted.config.topic.rules,
+        max_record_bytes: hosted.config.max_record_bytes,
+        produce_version,
+        now_ms: broker.host.clock.wall_ms(),
     }
 }
 

@@ -1,5 +1,5 @@
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
@@ -77,6 +77,12 @@ impl Network for OsNetwork {
                 }
             }
             Err(failure)
+        })
+    }
+
+    fn addresses_of<'a>(&'a self, host: &'a str) -> BoxFuture<'a, io::Result<Vec<IpAddr>>> {
+        Box::pin(async move {
+            Ok(resolve(host, 0).await?.iter().map(|it| it.ip().to_canonical()).collect())
         })
     }
 

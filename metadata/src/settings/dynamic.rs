@@ -9,7 +9,7 @@ use super::check::{accept, compaction_warning};
 use super::key::{Kind, Support, items};
 use super::report::shown;
 use super::table::{self, BROKER, TOPIC};
-use super::{Layers, Overrides};
+use super::{Layers, Overrides, connections};
 
 const LEADER_RATE: &str = "leader.replication.throttled.rate";
 const FOLLOWER_RATE: &str = "follower.replication.throttled.rate";
@@ -49,7 +49,8 @@ pub fn check_broker_overrides(overrides: &Overrides) -> Result<Vec<String>, Refu
                 .because(format!("Unknown broker config name: {name}; the nearest is {nearest}")));
         };
         let is_read_once = matches!(key.support, Support::Honoured(_))
-            && ![LEADER_RATE, FOLLOWER_RATE, PRODUCER_EXPIRY].contains(&key.name);
+            && ![LEADER_RATE, FOLLOWER_RATE, PRODUCER_EXPIRY].contains(&key.name)
+            && !connections::KEYS.contains(&key.name);
         // The metadata log is no place for a secret that nothing uses.
         if !key.dynamic || is_read_once || key.kind == Kind::Password {
             let why = format!(
@@ -61,6 +62,9 @@ pub fn check_broker_overrides(overrides: &Overrides) -> Result<Vec<String>, Refu
             .map_err(|error| ErrorCode::INVALID_CONFIG.because(error.to_string()))?;
         if let Support::NoEffect(reason) = table::support_of(key) {
             warnings.push(format!("{name} has no effect here: {reason}"));
+        } else if connections::KEYS.contains(&key.name) {
+            let reason = connections::idle_prefix(name, key);
+            warnings.extend(reason.map(|reason| format!("{name} has no effect here: {reason}")));
         } else if name == "log.cleanup.policy" {
             warnings.extend(compaction_warning(name, &value));
         }

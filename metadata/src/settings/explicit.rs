@@ -7,7 +7,7 @@ use super::check::{accept, compaction_warning};
 use super::key::Support;
 use super::report::shown;
 use super::table::{self, BROKER, TOPIC};
-use super::{Notice, Overrides, SettingsError};
+use super::{Notice, Overrides, SettingsError, connections};
 
 /// A node's own settings: only known keys, with valid values in their normal form.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -33,8 +33,7 @@ impl Settings {
             let value = accept(&name, key, &text)?;
             let reason = match table::support_of(key) {
                 Support::NoEffect(reason) => Some(reason),
-                _ if name != key.name => Some("all listeners share one set of settings"),
-                _ => None,
+                _ => connections::idle_prefix(&name, key),
             };
             if let Some(reason) = reason {
                 idle_by_reason.entry(reason).or_default().push(shown(&name));

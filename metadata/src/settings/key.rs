@@ -25,6 +25,7 @@ pub(super) enum Valid {
     OneOfAnyCase(&'static [&'static str]),
     GzipLevel,
     Replicas,
+    HostCounts,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,6 +134,7 @@ impl Key {
             Valid::Replicas => {
                 word.is_empty() || word.split_once(':').is_some_and(|(a, b)| is_id(a) && is_id(b))
             }
+            Valid::HostCounts => super::connections::host_counts(word).is_some(),
             _ => true,
         }
     }
@@ -155,6 +157,7 @@ impl Key {
         match (self.kind, self.valid) {
             (_, Valid::GzipLevel) => "a whole number from 1 to 9, or -1".into(),
             (_, Valid::Replicas) => "a list of partition:broker pairs, or *".into(),
+            (_, Valid::HostCounts) => "a list of host:count pairs".into(),
             (_, Valid::Fraction(most)) => format!("a number from 0 to {most}"),
             (Kind::List, Valid::OneOf(words)) => format!("a list out of {}", words.join(", ")),
             (_, Valid::OneOf(words) | Valid::OneOfAnyCase(words)) => {

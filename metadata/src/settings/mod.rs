@@ -4,6 +4,7 @@
 //! because its value is a promise that we cannot keep.
 
 mod check;
+mod connections;
 mod describe;
 mod dynamic;
 mod explicit;
@@ -19,6 +20,7 @@ mod topic;
 mod voters;
 
 pub use check::check_topic_overrides;
+pub use connections::{ConnectionCap, ConnectionCaps};
 pub use describe::Query;
 pub use dynamic::{LiveConfig, check_broker_overrides, edit_overrides};
 pub use explicit::Settings;

@@ -141,7 +141,26 @@ impl NodeConfig {
             settings,
         };
         config.check_times()?;
+        config.check_connections()?;
         Ok(config)
+    }
+
+    /// `queued.max.request.bytes`, if it sets a limit.
+    pub fn max_queued_request_bytes(&self) -> Option<usize> {
+        self.settings.optional("queued.max.request.bytes").filter(|&bytes| bytes > 0)
+    }
+
+    fn check_connections(&self) -> Result<(), SettingsError> {
+        let caps = self.connection_caps();
+        if caps.per_address == Some(0) && caps.by_host.is_empty() {
+            let cure = "raise it, or name some hosts in max.connections.per.ip.overrides";
+            return Err(self.settings.error(
+                "max.connections.per.ip",
+                "no client could connect",
+                cure,
+            ));
+        }
+        Ok(())
     }
 
     fn check_times(&self) -> Result<(), SettingsError> {

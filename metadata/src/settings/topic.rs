@@ -55,6 +55,12 @@ impl ThrottledReplicas {
 }
 
 impl Layers<'_> {
+    /// `max.decompressed.message.bytes`
+    pub fn max_record_bytes(&self, topic: &Overrides) -> usize {
+        let value = self.topic_value(topic, TOPIC.row("max.decompressed.message.bytes"));
+        value.and_then(|text| text.parse().ok()).unwrap_or(usize::MAX)
+    }
+
     pub fn topic_config(&self, topic: &Overrides) -> TopicConfig {
         let text = |name| self.topic_value(topic, TOPIC.row(name)).unwrap_or_default();
         let optional = |name| text(name).parse::<i64>().ok();

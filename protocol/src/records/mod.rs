@@ -8,7 +8,7 @@ mod validate;
 pub use batch::{Batch, BatchError, BatchHeader, HEADER_BYTES, batches};
 pub use compression::{Codec, Compression};
 pub use record::{MalformedRecord, Record, Records};
-pub use validate::{Rejection, Rules, validate, validate_within};
+pub use validate::{Rejection, Rules, Validator, validate, validate_within};
 
 /// A record or batch without a timestamp.
 pub const NO_TIMESTAMP: i64 = -1;

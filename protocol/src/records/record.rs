@@ -59,6 +59,13 @@ impl<'a> Record<'a> {
 /// The records in a decompressed payload. It ends after the first error.
 pub struct Records<'a>(pub &'a [u8]);
 
+impl Records<'_> {
+    /// What each record's length field says, up to the first that is malformed.
+    pub(super) fn sizes(mut self) -> impl Iterator<Item = usize> {
+        std::iter::from_fn(move || Some(sized(&mut self.0)??.len()))
+    }
+}
+
 impl<'a> Iterator for Records<'a> {
     type Item = Result<Record<'a>, MalformedRecord>;
 

@@ -41,25 +41,27 @@ impl From<Refusal> for Rejection {
     }
 }
 
-/// Checks one partition's bytes from a Produce request, and returns the batch to store. Its payload
-/// is borrowed unless it had to be written anew.
+/// All that a batch is held against.
+#[derive(Clone, Copy, Debug)]
+pub struct Validator {
+    pub rules: Rules,
+    /// `max.decompressed.message.bytes`, for each record of a compressed batch.
+    pub max_record_bytes: usize,
+    pub produce_version: i16,
+    pub now_ms: i64,
+}
+
+/// [`Validator::validate`], with no limit on single records.
 pub fn validate<'a>(
     bytes: &'a [u8],
     rules: &Rules,
     produce_version: i16,
     now_ms: i64,
 ) -> Result<Batch<'a>, Rejection> {
-    check(bytes, rules, produce_version, now_ms, &mut { MAX_DECOMPRESSED_BYTES })?.ok_or_else(
-        || {
-            let why =
-                format!("The batch decompresses to more than {MAX_DECOMPRESSED_BYTES} bytes.");
-            ErrorCode::MESSAGE_TOO_LARGE.because(why).into()
-        },
-    )
+    Validator::new(rules, produce_version, now_ms).validate(bytes)
 }
 
-/// Like [`validate`], but takes what it decompresses out of `budget_bytes`, and gives `None` if that
-/// does not suffice. Anything but success uses up the budget, since its cost is unknown.
+/// [`Validator::validate_within`], with no limit on single records.
 pub fn validate_within<'a>(
     bytes: &'a [u8],
     rules: &Rules,
@@ -67,23 +69,49 @@ pub fn validate_within<'a>(
     now_ms: i64,
     budget_bytes: &mut usize,
 ) -> Option<Result<Batch<'a>, Rejection>> {
-    if *budget_bytes == 0 {
-        return None;
+    Validator::new(rules, produce_version, now_ms).validate_within(bytes, budget_bytes)
+}
+
+impl Validator {
+    fn new(rules: &Rules, produce_version: i16, now_ms: i64) -> Self {
+        Self { rules: *rules, max_record_bytes: usize::MAX, produce_version, now_ms }
     }
-    let checked = check(bytes, rules, produce_version, now_ms, budget_bytes).transpose();
-    if !matches!(checked, Some(Ok(_))) {
-        *budget_bytes = 0;
+
+    /// Checks one partition's bytes from a Produce request, and returns the batch to store. Its
+    /// payload is borrowed unless it had to be written anew.
+    pub fn validate<'a>(&self, bytes: &'a [u8]) -> Result<Batch<'a>, Rejection> {
+        check(bytes, self, &mut { MAX_DECOMPRESSED_BYTES })?.ok_or_else(|| {
+            let why =
+                format!("The batch decompresses to more than {MAX_DECOMPRESSED_BYTES} bytes.");
+            ErrorCode::MESSAGE_TOO_LARGE.because(why).into()
+        })
     }
-    checked
+
+    /// Like [`Self::validate`], but takes what it decompresses out of `budget_bytes`, and gives
+    /// `None` if that does not suffice. Anything but success uses up the budget, since its cost is
+    /// unknown.
+    pub fn validate_within<'a>(
+        &self,
+        bytes: &'a [u8],
+        budget_bytes: &mut usize,
+    ) -> Option<Result<Batch<'a>, Rejection>> {
+        if *budget_bytes == 0 {
+            return None;
+        }
+        let checked = check(bytes, self, budget_bytes).transpose();
+        if !matches!(checked, Some(Ok(_))) {
+            *budget_bytes = 0;
+        }
+        checked
+    }
 }
 
 fn check<'a>(
     bytes: &'a [u8],
-    rules: &Rules,
-    produce_version: i16,
-    now_ms: i64,
+    validator: &Validator,
     budget_bytes: &mut usize,
 ) -> Result<Option<Batch<'a>>, Rejection> {
+    let &Validator { ref rules, max_record_bytes, produce_version, now_ms } = validator;
     let mut batch = only_batch(bytes)?;
     let sent = batch.header;
     let codec = check_header(&batch, rules, produce_version)?;
@@ -93,6 +121,7 @@ fn check<'a>(
     };
     if codec != Codec::None {
         *budget_bytes -= plain.len();
+        check_record_sizes(&plain, max_record_bytes)?;
     }
     let survey = survey(&sent, &plain, rules, now_ms)?;
 
@@ -150,6 +179,17 @@ fn check_size(header: &BatchHeader, rules: &Rules) -> Result<(), Refusal> {
         "The batch has {} bytes, and max.message.bytes is {}.",
         header.size, rules.max_batch_bytes
     )))
+}
+
+fn check_record_sizes(plain: &[u8], max_bytes: usize) -> Result<(), Refusal> {
+    if plain.len() > max_bytes
+        && let Some(bytes) = Records(plain).sizes().find(|&bytes| bytes > max_bytes)
+    {
+        return Err(invalid(format!(
+            "A record decompresses to {bytes} bytes, and max.decompressed.message.bytes is {max_bytes}."
+        )));
+    }
+    Ok(())
 }
 
 fn check_header(batch: &Batch<'_>, rules: &Rules, produce_version: i16) -> Result<Codec, Refusal> {

@@ -5,15 +5,15 @@ pub(super) use crate::settings::key::Kind::{
 };
 use crate::settings::key::Support::{self, NoEffect, Refused};
 pub(super) use crate::settings::key::Support::{Honoured, TopicDefault};
-pub(super) use crate::settings::key::Valid::{Fraction, GzipLevel, OneOf, OneOfAnyCase, Replicas};
+pub(super) use crate::settings::key::Valid::{
+    Fraction, GzipLevel, HostCounts, OneOf, OneOfAnyCase, Replicas,
+};
 pub(super) use crate::settings::key::{Key, key};
 
 pub(super) const MAX_INT: &str = "2147483647";
 pub(super) const MAX_LONG: &str = "9223372036854775807";
 
 pub(super) const COMPACTION: Support = NoEffect("nothing is compacted yet");
-pub(super) const DECOMPRESSION: Support =
-    NoEffect("a batch may always decompress to 128 MiB, and no more");
 pub(super) const DELETION: Support =
     NoEffect("a dropped segment stays readable for as long as a reply holds it");
 pub(super) const DIRECTORIES: Support =
@@ -49,10 +49,6 @@ pub(super) const NO_AUTHENTICATION: Support = Refused {
 pub(super) const NO_AUTHORIZER: Support = Refused {
     cause: "there are no ACLs yet, so every client could do everything",
     cure: "remove it only if all clients are trusted",
-};
-pub(super) const NO_CONNECTION_LIMITS: Support = Refused {
-    cause: "connections are not limited yet",
-    cure: "remove it, and limit them in a firewall or proxy",
 };
 pub(super) const NO_JOINING: Support = Refused {
     cause: "a controller does not make itself a voter",

@@ -1,0 +1,226 @@
+//! One served connection: read, handle, and reply in order.
+
+mod dispatch;
+mod reading;
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use host::net::Stream;
+use tokio::time::{Instant, Sleep, sleep};
+
+use crate::backlog::Share;
+use crate::frames::{Inbox, Outbox};
+use crate::intake::Loan;
+use crate::seats::Pass;
+use crate::{Answer, Limits, Outcome, Server, Session};
+
+/// Beyond any of these, the connection's requests wait in its socket.
+const MAX_UNANSWERED: usize = 256;
+const MAX_UNANSWERED_BYTES: usize = 8 << 20;
+const MAX_UNSENT_BYTES: usize = 1 << 20;
+/// How long a connection with one request after another keeps its thread from the others.
+const MAX_TURN: Duration = Duration::from_millis(2);
+
+pub(crate) struct Served<S> {
+    /// Before the stream, so that a peer which sees the end finds the seat free.
+    pass: Pass,
+    stream: Box<dyn Stream>,
+    /// Away only while a large request is handled.
+    session: Option<S>,
+    server: Arc<Server>,
+    limits: Limits,
+    inbox: Inbox,
+    loan: Loan,
+    outbox: Outbox,
+    /// Each with the memory that it is taken to hold.
+    unanswered: VecDeque<(Outcome, usize)>,
+    unanswered_bytes: usize,
+    share: Share,
+    /// The peer has said Hello, and is not known to belong to another cluster.
+    is_node: bool,
+    has_kept_pace: bool,
+    hung_up: bool,
+    closing: Option<String>,
+    turn: Turn,
+    /// Bytes moved since the last nap ended. A flag costs less than a timer for each request.
+    was_active: bool,
+    last_active: Instant,
+    /// Since the last nap began.
+    received_bytes: usize,
+    /// The frame under way has come so slowly that its size is no longer believed.
+    is_slow: bool,
+}
+
+/// What a connection has done since it last waited. A lone request does not read the clock.
+#[derive(Clone, Copy)]
+enum Turn {
+    Fresh,
+    OneRequest,
+    Since(Instant),
+}
+
+/// An end that is worth a line in the log.
+fn refusal(why: String) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, why)
+}
+
+impl<S: Session> Served<S> {
+    pub fn new(
+        stream: Box<dyn Stream>,
+        session: S,
+        server: Arc<Server>,
+        pass: Pass,
+        limits: Limits,
+    ) -> Self {
+        Self {
+            pass,
+            stream,
+            session: Some(session),
+            share: Share::new(server.backlog.clone()),
+            server,
+            limits,
+            inbox: Inbox::new(limits.max_request_bytes),
+            loan: Loan::default(),
+            outbox: Outbox::default(),
+            unanswered: VecDeque::new(),
+            unanswered_bytes: 0,
+            is_node: false,
+            has_kept_pace: false,
+            hung_up: false,
+            closing: None,
+            turn: Turn::Fresh,
+            was_active: false,
+            last_active: Instant::now(),
+            received_bytes: 0,
+            is_slow: false,
+        }
+    }
+
+    pub async fn run(&mut self) -> io::Result<()> {
+        self.await_admission().await?;
+        let mut nap = pin!(sleep(self.nap_length()));
+        loop {
+            while self.takes_requests()
+                && let Some(frame) = self.inbox.take_frame().transpose()
+            {
+                if self.has_had_its_turn() {
+                    tokio::task::yield_now().await;
+                }
+                let (outcome, held_bytes) = self.handle(frame).await?;
+                self.unanswered.push_back((outcome, held_bytes));
+                self.unanswered_bytes += held_bytes;
+                self.end_frame();
+            }
+            if !poll_fn(|context| self.poll_progress(context, nap.as_mut())).await? {
+                return self.closing.take().map_or(Ok(()), |why| Err(refusal(why)));
+            }
+        }
+    }
+
+    fn takes_requests(&self) -> bool {
+        self.closing.is_none()
+            && !matches!(
+                self.unanswered.back(),
+                Some((Outcome::Later(_) | Outcome::Now(Answer::Close(_)), _))
+            )
+            && self.unanswered.len() < MAX_UNANSWERED
+            && self.unanswered_bytes < MAX_UNANSWERED_BYTES
+            && self.outbox.unsent_bytes() < MAX_UNSENT_BYTES
+    }
+
+    /// Called before each request.
+    fn has_had_its_turn(&mut self) -> bool {
+        let is_over = matches!(self.turn, Turn::Since(start) if start.elapsed() >= MAX_TURN);
+        self.turn = match self.turn {
+            _ if is_over => Turn::OneRequest,
+            Turn::Fresh => Turn::OneRequest,
+            Turn::OneRequest => Turn::Since(Instant::now()),
+            running => running,
+        };
+        is_over
+    }
+
+    /// True when there is a request to handle, false when the connection is finished.
+    fn poll_progress(
+        &mut self,
+        context: &mut Context<'_>,
+        mut nap: Pin<&mut Sleep>,
+    ) -> Poll<io::Result<bool>> {
+        loop {
+            self.poll_answers(context)?;
+            // A bad size counts as a frame, so that it is refused in its turn.
+            let has_frame = self.inbox.has_frame().unwrap_or(true);
+            if has_frame && self.takes_requests() {
+                return Poll::Ready(Ok(true));
+            }
+            let is_answered = self.unanswered.is_empty() && self.outbox.unsent_bytes() == 0;
+            if is_answered && (self.hung_up || self.closing.is_some()) {
+                return Poll::Ready(Ok(false));
+            }
+            if !has_frame && !self.hung_up && self.poll_receive(context, nap.as_mut())?.is_ready() {
+                continue;
+            }
+            if nap.as_mut().poll(context).is_pending() {
+                if !self.pass.is_node() {
+                    let held_bytes = self.unanswered_bytes + self.outbox.held_bytes();
+                    self.share.declare(held_bytes, context.waker()).map_err(refusal)?;
+                }
+                self.turn = Turn::Fresh;
+                return Poll::Pending;
+            }
+            self.review_buffer()?;
+            if self.has_idled_out() {
+                return Poll::Ready(Ok(false));
+            }
+            self.start_nap(nap.as_mut());
+        }
+    }
+
+    /// Sends the answers that are ready, in order, as far as the socket takes them.
+    fn poll_answers(&mut self, context: &mut Context<'_>) -> io::Result<()> {
+        loop {
+            while self.outbox.unsent_bytes() < MAX_UNSENT_BYTES {
+                match self.next_answer(context) {
+                    Some(Answer::Reply(frame)) => self.outbox.push(frame),
+                    Some(Answer::Silence) => {}
+                    Some(Answer::Close(why)) => {
+                        self.closing = Some(why);
+                        self.unanswered.clear();
+                        self.unanswered_bytes = 0;
+                    }
+                    None => break,
+                }
+            }
+            let unsent = self.outbox.unsent_bytes();
+            let flushed = self.outbox.poll_flush(context, &mut *self.stream)?.is_ready();
+            let sent = unsent - self.outbox.unsent_bytes();
+            self.was_active |= sent > 0;
+            self.share.note_sent(sent);
+            if !flushed || unsent < MAX_UNSENT_BYTES {
+                return Ok(());
+            }
+        }
+    }
+
+    fn next_answer(&mut self, context: &mut Context<'_>) -> Option<Answer> {
+        let (outcome, held_bytes) = self.unanswered.front_mut()?;
+        let answer = match outcome {
+            Outcome::Now(answer) => std::mem::replace(answer, Answer::Silence),
+            Outcome::Later(answer) | Outcome::Overlapped(answer) => {
+                match answer.as_mut().poll(context) {
+                    Poll::Ready(answer) => answer,
+                    Poll::Pending => return None,
+                }
+            }
+        };
+        self.unanswered_bytes -= *held_bytes;
+        self.unanswered.pop_front();
+        Some(answer)
+    }
+}
