@@ -104,12 +104,15 @@ pub async fn survey(
         let address = image.brokers.get(&id)?.node_address()?.clone();
         let mut peer = Peer::new(controller.host.clone(), controller.identity.clone(), id, address);
         let reply = peer.call(&SurveyLogs { partitions }, SURVEY_PATIENCE).await.ok()?;
-        Some((IsrMember { id, epoch: reply.epoch }, reply.logs))
+        Some((IsrMember { id, epoch: reply.epoch }, reply.logs, reply.histories))
     });
     let mut answers = BTreeMap::<PartitionId, Vec<Answer>>::new();
-    for (from, logs) in join_all(asking).await.into_iter().flatten() {
-        logs.into_iter()
-            .for_each(|log| answers.entry(log.partition).or_default().push((from, log)));
+    for (from, logs, histories) in join_all(asking).await.into_iter().flatten() {
+        let mut histories = histories.into_iter();
+        for log in logs {
+            let history = histories.next().unwrap_or_default();
+            answers.entry(log.partition).or_default().push((from, log, history));
+        }
     }
     answers
 }

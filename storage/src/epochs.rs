@@ -30,6 +30,10 @@ impl Epochs {
         }
     }
 
+    pub fn ends(&self, log_end: Offset) -> impl Iterator<Item = EpochEnd> {
+        self.0.iter().rev().map(move |&(epoch, _)| self.end_of(epoch, log_end))
+    }
+
     pub fn at(&self, offset: Offset) -> LeaderEpoch {
         self.0[..self.begun_by(offset)].last().map_or(LeaderEpoch::NONE, |&(epoch, _)| epoch)
     }

@@ -6,7 +6,8 @@ use protocol::ErrorCode;
 use protocol::messages::{ElectLeadersRequest, TOPIC_RESOURCE, UNCLEAN_ELECTION};
 
 use crate::checks::{
-    MIN_ISR_2, assert_all_hold, assert_logged, new_partition, numbered, set_config,
+    ENDLESS_SESSION, MIN_ISR_2, assert_all_hold, assert_logged, await_log_end, new_partition,
+    numbered, set_config, write_with_acks_1,
 };
 use crate::support::{Cluster, SEPARATE};
 
@@ -36,6 +37,61 @@ fn every_record_survives_if_one_of_three_crashed_replicas_keeps_its_tail() {
         assert_all_hold(&cluster, &partition, 0, &numbered(0..100));
         assert_logged(&cluster, "its log is the longest");
     }
+}
+
+#[test]
+fn a_deposed_leaders_later_epoch_does_not_outrank_committed_records() {
+    let mut cluster = Cluster::start(SEPARATE, &[ENDLESS_SESSION, "replica.fetch.max.bytes=1"]);
+    let partition = new_partition(&cluster, &[1, 2, 3], &[MIN_ISR_2]);
+    cluster.client().write(&partition, &numbered(0..3));
+    cluster.process(2).pause();
+    write_with_acks_1(&cluster, 1, &partition, &numbered(3..9));
+    await_log_end(&cluster, 3, &partition, 9);
+
+    // Broker 2 leads without those records, and writes one that reaches nobody.
+    cluster.process(3).pause();
+    cluster.kill(1);
+    cluster.process(2).resume();
+    assert_eq!(cluster.client().await_isr(&partition, &[2, 3]), 2);
+    write_with_acks_1(&cluster, 2, &partition, &numbered(100..101));
+    cluster.kill(2);
+
+    // The others commit theirs, and crash before they hold a batch of any later epoch.
+    cluster.process(3).resume();
+    cluster.start_node(1);
+    cluster.client().await_isr(&partition, &[1, 3]);
+    assert_eq!(cluster.client().read(&partition), numbered(0..9));
+    cluster.kill(1);
+    cluster.kill(3);
+
+    cluster.start_all();
+    cluster.client().await_isr(&partition, &[1, 2, 3]);
+    assert_logged(&cluster, "its log is the longest");
+    assert_eq!(cluster.client().read(&partition), numbered(0..9));
+    assert_all_hold(&cluster, &partition, 0, &numbered(0..9));
+}
+
+#[test]
+fn a_replica_without_a_seat_leads_if_it_goes_on_where_the_others_end() {
+    let mut cluster = Cluster::start(SEPARATE, &[]);
+    let partition = new_partition(&cluster, &[1, 2, 3], &[MIN_ISR_2]);
+    for (leader, values) in [(1, numbered(0..50)), (2, numbered(50..60))] {
+        cluster.client().write(&partition, &values);
+        cluster.stop(leader);
+        cluster.start_node(leader);
+        cluster.client().await_isr(&partition, &[1, 2, 3]);
+    }
+    cluster.client().write(&partition, &numbered(60..70));
+    cluster.kill(3);
+    cluster.client().await_isr(&partition, &[1, 2]);
+    for id in [1, 2] {
+        cluster.kill(id);
+        lose_tail(&cluster, id, 1000);
+    }
+
+    cluster.start_all();
+    assert_eq!(cluster.client().await_isr(&partition, &[1, 2, 3]), 3);
+    assert_all_hold(&cluster, &partition, 0, &numbered(0..70));
 }
 
 #[test]

@@ -11,9 +11,7 @@ impl Serve<SurveyLogs> for BrokerSession {
         let logs = request.partitions.iter().filter_map(|asked| {
             view.hosted.get(&asked.partition)?.partition.survey(asked.leader_epoch)
         });
-        responder.now(&SurveyLogsReply {
-            epoch: self.broker.epoch().unwrap_or_default(),
-            logs: logs.collect(),
-        })
+        let ((logs, histories), epoch) = (logs.unzip(), self.broker.epoch().unwrap_or_default());
+        responder.now(&SurveyLogsReply { epoch, logs, histories })
     }
 }

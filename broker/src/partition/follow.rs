@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use protocol::messages::EpochEnd;
-use protocol::node::{ReplicaData, ReplicaPosition, SurveyedLog};
+use protocol::node::{EpochHistory, ReplicaData, ReplicaPosition, SurveyedLog};
 use protocol::records::{Batch, BatchError, batches};
 use protocol::{BrokerId, ErrorCode, LeaderEpoch, Offset};
 use replication::Admission;
@@ -11,6 +11,9 @@ use storage::Flush;
 use tracing::{debug, info, warn};
 
 use super::{Epochs, Partition, State};
+
+/// Bounds a survey's reply. The controller needs those since another replica's last batch.
+const MAX_SURVEYED_EPOCHS: usize = 64;
 
 /// When to fetch the partition again.
 pub enum Followed {
@@ -47,15 +50,17 @@ impl Partition {
     }
 
     /// The log's extent, if this replica knows that the partition has no leader in `epoch`.
-    pub fn survey(&self, epoch: LeaderEpoch) -> Option<SurveyedLog> {
+    pub fn survey(&self, epoch: LeaderEpoch) -> Option<(SurveyedLog, EpochHistory)> {
         let mut state = self.state.lock();
         let (log, replica) = state.admit(|_| Admission::Serve).ok()?;
-        (replica.assignment().leader_epoch == epoch).then(|| SurveyedLog {
+        let surveyed = SurveyedLog {
             partition: self.name.partition,
             last_epoch: log.last_epoch(),
             log_start: log.start(),
             log_end: log.end(),
-        })
+        };
+        let history = EpochHistory { ends: log.epoch_ends().take(MAX_SURVEYED_EPOCHS).collect() };
+        (replica.assignment().leader_epoch == epoch).then_some((surveyed, history))
     }
 
     pub fn follow(self: &Arc<Self>, leader: BrokerId, data: &ReplicaData) -> Followed {

@@ -1,14 +1,15 @@
 //! Electing when no replica is known to be complete: ask them all, and take the longest log.
 
 use metadata::Partition;
-use protocol::node::{IsrMember, Leaderless, SurveyedLog};
+use protocol::messages::EpochEnd;
+use protocol::node::{EpochHistory, IsrMember, Leaderless, SurveyedLog};
 use protocol::{BrokerId, ErrorCode, Refusal};
 
 use super::note::list;
 use super::{Draft, Occasion};
 
 /// One replica's answer.
-pub type Answer = (IsrMember, SurveyedLog);
+pub type Answer = (IsrMember, SurveyedLog, EpochHistory);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Patience {
@@ -57,13 +58,13 @@ impl Draft {
             );
         };
         // An earlier process's answer describes a log that may be gone.
-        let counts = |(from, _): &&Answer| {
+        let counts = |(from, ..): &&Answer| {
             self.is_current(from.id, from.epoch)
                 && self.image.can_serve(state, from.id)
                 && state.replicas.contains(&from.id)
         };
         let answers: Vec<&Answer> = answers.iter().filter(counts).collect();
-        let is_silent = |id: &BrokerId| answers.iter().all(|(from, _)| from.id != *id);
+        let is_silent = |id: &BrokerId| answers.iter().all(|(from, ..)| from.id != *id);
         let allows_unclean = self.topic_config(topic).unclean_leader_election;
         if !(has_no_seats(state) || allows_unclean || patience == Patience::Overridden) {
             return Err(
@@ -77,7 +78,8 @@ impl Draft {
         };
         let silent: Vec<BrokerId> = state.replicas.iter().copied().filter(is_silent).collect();
         let awaited: Vec<BrokerId> = silent.iter().copied().filter(is_awaited).collect();
-        let Some(&&(winner, log)) = longest(&answers, state).filter(|_| awaited.is_empty()) else {
+        let Some(&(winner, log, _)) = longest(&answers, state).filter(|_| awaited.is_empty())
+        else {
             let why = match awaited.is_empty() {
                 true => format!("one of brokers {}", list(&silent)),
                 false => format!("brokers {}, which may hold the longest log", list(&awaited)),
@@ -109,13 +111,33 @@ fn has_no_seats(state: &Partition) -> bool {
 }
 
 /// The highest last epoch and then the highest end. Of equals, the earliest in the assignment.
-fn longest<'a>(answers: &'a [&'a Answer], state: &Partition) -> Option<&'a &'a Answer> {
+///
+/// A later epoch alone proves nothing: a deposed leader may hold a batch of its own where the others
+/// have since committed older ones. So a replica that had no seat must also hold all of the best log
+/// among those that had one, which is complete unless every one of them has lost records.
+fn longest<'a>(answers: &[&'a Answer], state: &Partition) -> Option<&'a Answer> {
     // A log that retention has emptied has no epoch to rank it by. But only committed records are
     // ever deleted, so a log that ends before it starts lacks some.
-    let emptied = answers.iter().filter(|(_, log)| !log.last_epoch.is_some());
-    let committed = emptied.map(|(_, log)| log.log_start).max().unwrap_or_default();
-    answers.iter().filter(|(_, log)| log.log_end >= committed).max_by_key(|(from, log)| {
+    let emptied = answers.iter().filter(|(_, log, _)| !log.last_epoch.is_some());
+    let committed = emptied.map(|(_, log, _)| log.log_start).max().unwrap_or_default();
+    let candidates = || answers.iter().copied().filter(|(_, log, _)| log.log_end >= committed);
+    let rank = |(from, log, _): &&Answer| {
         let place = state.replicas.iter().position(|&id| id == from.id);
         (log.last_epoch, log.log_end, std::cmp::Reverse(place))
-    })
+    };
+    let had_seat = |(from, ..): &&Answer| state.once_complete.contains(&from.id);
+    let best_seated = candidates().filter(had_seat).max_by_key(rank);
+    let is_safe = |answer: &&Answer| best_seated.is_none_or(|(_, best, _)| holds(answer, best));
+    candidates().filter(is_safe).max_by_key(rank)
+}
+
+/// Whether the answer shows that its log has all of `other`, or had it until retention took it.
+fn holds((_, log, history): &Answer, other: &SurveyedLog) -> bool {
+    // Two logs agree as far as both have batches of one epoch.
+    let last = EpochEnd { epoch: log.last_epoch, end: log.log_end };
+    let reaches = |it: &EpochEnd| it.epoch == other.last_epoch && it.end >= other.log_end;
+    !other.last_epoch.is_some()
+        || log.log_start >= other.log_end
+        || reaches(&last)
+        || history.ends.iter().any(reaches)
 }

@@ -1,5 +1,6 @@
 //! What the controller asks of brokers when no replica is known to be complete.
 
+use crate::messages::EpochEnd;
 use crate::{BrokerEpoch, LeaderEpoch, Offset, PartitionId, api, messages};
 
 api!(SurveyLogs = 30002: SurveyLogs => SurveyLogsReply, in 0..=0, flexible from 0);
@@ -17,6 +18,12 @@ messages! {
     SurveyLogsReply {
         epoch: BrokerEpoch;
         logs: Vec<SurveyedLog>;
+        /// One for each of `logs`. The first release sends none.
+        histories: Vec<EpochHistory>, tag 0;
+    }
+    EpochHistory {
+        /// A log's latest leader epochs, newest first.
+        ends: Vec<EpochEnd>;
     }
     #[derive(Copy)]
     SurveyedLog {

@@ -90,6 +90,11 @@ impl Log {
         self.epochs.end_of(epoch, self.end())
     }
 
+    /// Each stored epoch and where it ends, newest first.
+    pub fn epoch_ends(&self) -> impl Iterator<Item = EpochEnd> {
+        self.epochs.ends(self.end())
+    }
+
     /// The log's end counts as part of its last epoch. `NONE` outside the log.
     pub fn epoch_at(&self, offset: Offset) -> LeaderEpoch {
         if offset <= self.end() { self.epochs.at(offset) } else { LeaderEpoch::NONE }

@@ -2,7 +2,7 @@
 
 use protocol::features::{ELR_VERSION, METADATA_VERSION, supported};
 use protocol::messages::*;
-use protocol::node::SurveyedLog;
+use protocol::node::{EpochHistory, SurveyedLog};
 use protocol::{LeaderEpoch, Offset};
 
 use super::*;
@@ -21,6 +21,16 @@ impl Fixture {
         answers: &[(i32, i32, i64, i64)],
         patience: Patience,
     ) -> String {
+        self.recover_with(answers, &[], patience)
+    }
+
+    /// Each of `earlier` is a broker, an epoch before its last, and where that ends in its log.
+    fn recover_with(
+        &mut self,
+        answers: &[(i32, i32, i64, i64)],
+        earlier: &[(i32, i32, i64)],
+        patience: Patience,
+    ) -> String {
         let answers = answers.iter().map(|&(id, epoch, start, end)| {
             let log = SurveyedLog {
                 partition: self.id(),
@@ -28,7 +38,14 @@ impl Fixture {
                 log_start: Offset(start),
                 log_end: Offset(end),
             };
-            (IsrMember { id: BrokerId(id), epoch: self.epoch(id) }, log)
+            let own = earlier.iter().filter(|&&(broker, ..)| broker == id);
+            let ends = own
+                .map(|&(_, epoch, end)| EpochEnd { epoch: LeaderEpoch(epoch), end: Offset(end) });
+            (
+                IsrMember { id: BrokerId(id), epoch: self.epoch(id) },
+                log,
+                EpochHistory { ends: ends.collect() },
+            )
         });
         let answers: Vec<_> = answers.collect();
         let asked = protocol::node::Leaderless {
@@ -146,13 +163,35 @@ fn after_a_power_cut_the_longest_log_leads() {
 }
 
 #[test]
+fn a_replica_that_had_no_seat_leads_only_if_it_holds_all_of_the_others_best() {
+    // Broker 2 has the best log of those with a seat. Broker 3's ends in epoch 4, at offset 12.
+    for (rule, start, earlier, leader) in [
+        ("it goes on from there", 0, &[(3, 2, 9)][..], 3),
+        ("or from beyond", 0, &[(3, 3, 11), (3, 2, 10)], 3),
+        ("it has deleted all that as committed", 9, &[], 3),
+        ("it branches off earlier", 0, &[(3, 2, 8)], 2),
+        ("it never had that epoch", 0, &[(3, 3, 10), (3, 1, 9)], 2),
+        ("it does not say", 0, &[], 2),
+    ] {
+        let mut fixture =
+            Fixture::one_partition(&[]).run(&ALL_DOWN).run(&[1, 2, 3].map(RestartUnclean));
+        let answers = [(1, 2, 0, 5), (2, 2, 0, 9), (3, 4, start, 12)];
+        let expected = format!("leader={leader} isr={leader} elr= recovering");
+        assert_eq!(fixture.recover_with(&answers, earlier, Patience::Full), expected, "{rule}");
+    }
+}
+
+#[test]
 fn an_answer_from_an_earlier_process_does_not_count() {
     let mut fixture =
         Fixture::one_partition(&[]).run(&ALL_DOWN).run(&[RestartUnclean(1), RestartUnclean(2)]);
     let stale = IsrMember { id: BrokerId(1), epoch: BrokerEpoch(fixture.epoch(1).0 - 1) };
     let asked = fixture.0.recoverable()[0];
-    let outcome =
-        fixture.0.recover(asked, &[(stale, SurveyedLog::default())], Patience::Overridden);
+    let outcome = fixture.0.recover(
+        asked,
+        &[(stale, SurveyedLog::default(), EpochHistory::default())],
+        Patience::Overridden,
+    );
     assert_eq!(code(outcome), ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE);
 }
 
