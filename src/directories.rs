@@ -4,10 +4,11 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use host::Host;
+use host::{Fault, Host};
 use metadata::settings::{NodeConfig, Voter};
 use protocol::{BrokerId, Uuid};
 use storage::{DataDir, DirIdentity};
+use tracing::error;
 
 /// Every directory that the node's roles use, locked until this is dropped. All calls block.
 pub struct Directories {
@@ -15,6 +16,8 @@ pub struct Directories {
     /// `log.dirs` first, each with its cluster id if it is formatted.
     all: Vec<(Arc<DataDir>, Option<String>)>,
     log_dir_count: usize,
+    /// Why each of `log.dirs` that is not among `all` could not be opened.
+    failures: Vec<io::Error>,
     /// A controller's `metadata.log.dir`, which is among `all`.
     metadata_dir: Option<Arc<DataDir>>,
     /// Names `metadata_dir`. Until that is formatted, it is only drawn.
@@ -22,6 +25,7 @@ pub struct Directories {
 }
 
 impl Directories {
+    /// Leaves out those of `log.dirs` that do not work, if the node can do without them.
     pub fn lock(host: &Host, config: &NodeConfig) -> io::Result<Self> {
         let mut paths: Vec<&PathBuf> =
             config.log_dirs.iter().filter(|_| config.is_broker).collect();
@@ -29,10 +33,21 @@ impl Directories {
         if config.is_controller && !paths.contains(&&config.metadata_log_dir) {
             paths.push(&config.metadata_log_dir);
         }
-        let mut all = Vec::new();
+        let (mut all, mut failures) = (Vec::new(), Vec::new());
         for path in paths {
-            let dir = DataDir::lock(host, path).map_err(with_cure)?;
-            let identity = dir.identity().map_err(with_cure)?;
+            let holds_quorum = config.is_controller && *path == config.metadata_log_dir;
+            let opened = DataDir::lock(host, path).and_then(|dir| Ok((dir.identity()?, dir)));
+            let (identity, dir) = match opened {
+                Err(error)
+                    if matches!(Fault::of(&error), Fault::Failure | Fault::FullDisk)
+                        && !holds_quorum
+                        && failures.len() + 1 < log_dir_count =>
+                {
+                    failures.push(error);
+                    continue;
+                }
+                opened => opened.map_err(with_cure)?,
+            };
             if let Some(other) = identity.as_ref().map(|it| it.node_id).filter(|&id| id != node_id)
             {
                 return Err(io::Error::other(format!(
@@ -46,7 +61,16 @@ impl Directories {
             .find(|dir| config.is_controller && dir.path() == config.metadata_log_dir);
         let stored_id = metadata_dir.as_ref().map_or(Ok(None), |dir| dir.directory_id())?;
         let directory_id = stored_id.unwrap_or_else(|| Uuid::from_random(host.random.bytes()));
-        Ok(Self { node_id, all, log_dir_count, metadata_dir, directory_id })
+        for failure in &failures {
+            error!("a log directory is offline: {failure}; repair it and restart this broker");
+        }
+        let log_dir_count = log_dir_count - failures.len();
+        Ok(Self { node_id, all, log_dir_count, failures, metadata_dir, directory_id })
+    }
+
+    /// Fails if any directory was left out.
+    pub fn require_all(mut self) -> io::Result<Self> {
+        self.failures.pop().map_or(Ok(self), |error| Err(with_cure(error)))
     }
 
     pub(crate) fn directory_id(&self) -> Uuid {

@@ -3,20 +3,20 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use host::Host;
 use parking_lot::Mutex;
 use storage::{Log, LogName};
 use tokio::sync::mpsc;
 use tracing::info;
 
-use crate::partition::Partition;
+use crate::partition::{Commons, Partition};
 use crate::recovery::Unclaimed;
 
 type DirName = (String, i32);
 
 enum Job {
-    Delete(LogName, Box<Log>),
-    /// Its log is away for a cut.
+    /// With its place in `log.dirs`.
+    Delete(LogName, usize, Box<Log>),
+    /// Its log is away for a cut, or offline.
     DeleteOnceBack(Arc<Partition>),
     Release(Arc<Partition>, Box<Log>),
 }
@@ -34,26 +34,29 @@ fn dir_name(name: &LogName) -> DirName {
 
 impl Deleter {
     /// Queued jobs are finished even after the deleter is dropped.
-    pub fn start(host: Host) -> Self {
+    pub fn start(commons: Arc<Commons>) -> Self {
         let (jobs, mut queue) = mpsc::unbounded_channel();
         let deleter = Self { jobs, doomed: Arc::default() };
         let doomed = deleter.doomed.clone();
         tokio::spawn(async move {
             while let Some(job) = queue.recv().await {
-                let (name, log) = match job {
-                    Job::Delete(name, log) => (name, Some(*log)),
+                let (name, dir, log) = match job {
+                    Job::Delete(name, dir, log) => (name, dir, Some(*log)),
                     Job::DeleteOnceBack(partition) => {
-                        (partition.name.clone(), partition.retire().await.map(|it| it.0))
+                        let log = partition.retire().await.map(|it| it.0);
+                        let log = log.or_else(|| partition.take_offline_log());
+                        (partition.name.clone(), partition.dir, log)
                     }
                     Job::Release(partition, log) => {
                         partition.return_log(*log);
                         continue;
                     }
                 };
-                if let Err(error) = host.blocking(move || log.map_or(Ok(()), Log::delete)).await {
-                    return host.halt(format!(
-                        "cannot delete a log: {error}; repair the disk and start again"
-                    ));
+                // What stays behind is deleted at the next start.
+                let has_failed = commons.dirs[dir].has_failed();
+                let delete = move || log.filter(|_| !has_failed).map_or(Ok(()), Log::delete);
+                if let Err(error) = commons.host.blocking(delete).await {
+                    commons.dirs.report(dir, format_args!("delete {name}"), &error);
                 }
                 let (mut doomed, name) = (doomed.lock(), dir_name(&name));
                 if let Some(more) = doomed.remove(&name).filter(|&count| count > 1) {
@@ -73,17 +76,19 @@ impl Deleter {
     pub fn delete(&self, partition: Arc<Partition>) {
         let name = dir_name(&partition.name);
         match partition.try_retire() {
-            Some((log, _)) => self.doom(name, Job::Delete(partition.name.clone(), Box::new(log))),
+            Some((log, _)) => {
+                self.doom(name, Job::Delete(partition.name.clone(), partition.dir, Box::new(log)))
+            }
             None => self.doom(name, Job::DeleteOnceBack(partition)),
         }
     }
 
-    pub fn delete_stray(&self, Unclaimed { name, log, .. }: Unclaimed) {
+    pub fn delete_stray(&self, Unclaimed { name, dir, log, .. }: Unclaimed) {
         info!(
             "deleting {}-{}, which was removed while this broker was away",
             name.topic, name.partition.index
         );
-        self.doom(dir_name(&name), Job::Delete(name, Box::new(log)));
+        self.doom(dir_name(&name), Job::Delete(name, dir, Box::new(log)));
     }
 
     /// Gives a new partition its log, as soon as no deleted one has that directory.

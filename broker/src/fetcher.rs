@@ -202,7 +202,7 @@ impl Fetcher {
             match following.partition.follow(self.leader, &data) {
                 _ if !data.ends_fetch => {}
                 Followed::Again(flush) => {
-                    flushes.extend(flush.map(|flush| following.partition.run_flush(flush)));
+                    flushes.extend(flush.map(|flush| following.partition.sync(flush)));
                     following.backoff = FIRST_BACKOFF;
                     self.due.push(id);
                 }
@@ -210,9 +210,9 @@ impl Fetcher {
                 Followed::Later => self.rest(id, Some(FAULT_BACKOFF)),
             }
         }
-        // The next position is this follower's acknowledgement.
+        // The next position is this follower's acknowledgement. A replica that fails has none.
         for flush in flushes {
-            flush.await;
+            let _ = flush.await;
         }
     }
 }

@@ -4,13 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join4;
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use host::Host;
 use storage::Checkpoint;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
-use tracing::warn;
 
 use crate::Broker;
 use crate::partition::Partition;
@@ -65,13 +64,12 @@ impl Broker {
             let flushes = stream::iter(flushes);
             flushes
                 .for_each_concurrent(MAX_PARALLEL_CHORES, |(partition, flush)| {
-                    partition.run_flush(flush)
+                    partition.sync(flush).map(drop)
                 })
                 .await;
         }
     }
 
-    /// A checkpoint is only a lower bound for after a crash, so a failed one is no reason to stop.
     async fn write_checkpoints(self: &Arc<Self>) {
         loop {
             sleep(self.config.high_watermark_checkpoint_interval).await;
@@ -79,34 +77,41 @@ impl Broker {
         }
     }
 
-    /// Stores each partition's watermark and start, if any has changed. False if that failed.
+    /// Stores each working partition's watermark and start, if any has changed. False if that failed.
     pub(crate) async fn checkpoint(&self) -> bool {
         let mut written = self.checkpoints.clone().lock_owned().await;
         if written.is_empty() {
             return false;
         }
-        let mut current: Vec<Vec<Checkpoint>> = vec![Vec::new(); self.dirs.len()];
+        let working = Vec::from_iter(self.commons.dirs.iter().map(|dir| dir.working().cloned()));
+        let mut current: Vec<Vec<Checkpoint>> = vec![Vec::new(); working.len()];
         for partition in self.view.load_full().partitions() {
+            if working[partition.dir].is_none() {
+                partition.go_offline(); // Or a trim of it would count as stored.
+                continue;
+            }
             let last = || {
                 written[partition.dir].iter().find(|it| it.partition == partition.name.partition)
             };
             let checkpoint = partition.checkpoint().or_else(|| last().cloned());
             current[partition.dir].extend(checkpoint.filter(|it| it.high_watermark.0 > 0));
         }
-        let dirs = self.dirs.clone();
+        let commons = self.commons.clone();
         let write_changed = move || {
-            for ((dir, current), written) in dirs.iter().zip(current).zip(written.iter_mut()) {
-                if current != *written {
-                    match dir.write_checkpoints(&current) {
-                        Ok(()) => *written = current,
-                        Err(error) => return Err(error),
+            let mut is_stored = true;
+            for (at, (dir, current)) in working.iter().zip(current).enumerate() {
+                let Some(dir) = dir.as_ref().filter(|_| current != written[at]) else { continue };
+                match dir.write_checkpoints(&current) {
+                    Ok(()) => written[at] = current,
+                    Err(error) => {
+                        commons.dirs.report(at, "checkpoint the high watermarks", &error);
+                        is_stored = false;
                     }
                 }
             }
-            Ok(())
+            is_stored
         };
-        let outcome = self.host.blocking(write_changed).await;
-        outcome.inspect_err(|error| warn!("cannot checkpoint the high watermarks: {error}")).is_ok()
+        self.host.blocking(write_changed).await
     }
 }
 
@@ -133,7 +138,9 @@ impl Chores {
         self.running.spawn(async move {
             let _turn = turns.acquire().await;
             let run = move || {
-                chore.run().unwrap_or_else(|error| partition.fail("maintain", &error));
+                if let Err(error) = chore.run() {
+                    partition.report("maintain", &error);
+                }
                 partition.relist(false);
             };
             host.blocking(run).await;

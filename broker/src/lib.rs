@@ -5,12 +5,15 @@
 //! deletions run off the workers, and never under a partition's lock.
 
 mod api;
+mod closing;
 mod config;
 mod deletion;
+mod disk_watch;
 mod fetcher;
 mod fetchers;
 mod housekeeping;
 mod life;
+mod log_dirs;
 mod partition;
 mod reconcile;
 mod recovery;
@@ -31,6 +34,7 @@ use storage::{DataDir, Storage};
 
 pub use api::BrokerSession;
 use api::FetchSessions;
+use log_dirs::LogDirs;
 use partition::Commons;
 use view::View;
 
@@ -41,8 +45,6 @@ pub struct Broker {
     host: Host,
     identity: Arc<Identity>,
     config: Arc<NodeConfig>,
-    /// `log.dirs`
-    dirs: Vec<Arc<DataDir>>,
     storage: Arc<Storage>,
     commons: Arc<Commons>,
     view: ArcSwap<View>,
@@ -63,6 +65,7 @@ pub struct Broker {
 
 impl Broker {
     /// It answers other nodes' Hello from now on, and the rest once [`Self::run`] has got it ready.
+    /// Those of `log.dirs` that are not among `dirs` are offline.
     pub fn new(
         host: Host,
         identity: Arc<Identity>,
@@ -72,9 +75,12 @@ impl Broker {
     ) -> Arc<Self> {
         let link = Link::start(host.clone(), identity.clone(), &config);
         let status = Arc::<Watch<Status>>::default();
+        let storage = Storage::new(host.clone(), limits);
+        dirs.iter().for_each(|dir| storage.use_ballast_of(dir));
+        let dirs = LogDirs::new(host.clone(), &config, &dirs);
         Arc::new(Self {
-            storage: Storage::new(host.clone(), limits),
-            commons: Arc::new(Commons::new(host.clone(), &config, status.clone())),
+            storage,
+            commons: Arc::new(Commons::new(host.clone(), &config, status.clone(), dirs)),
             view: ArcSwap::default(),
             status,
             forwarder: Forwarder::new(link.clone()),
@@ -83,11 +89,10 @@ impl Broker {
             slow_checks: Arc::new(tokio::sync::Semaphore::new(MAX_SLOW_CHECKS)),
             is_ready: Watch::default(),
             is_draining: AtomicBool::new(false),
-            checkpoints: Arc::new(vec![Vec::new(); dirs.len()].into()),
+            checkpoints: Arc::new(vec![Vec::new(); config.log_dirs.len()].into()),
             host,
             identity,
             config,
-            dirs,
             link,
         })
     }

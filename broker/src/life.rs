@@ -60,6 +60,7 @@ impl Broker {
             failed = &mut metadata => failed,
             () = reports => Ok(()),
             () = self.commons.resignations.run(self.link.clone(), epoch) => Ok(()),
+            () = self.watch_disks() => Ok(()),
             () = self.keep_house() => Ok(()),
         }
     }
@@ -97,7 +98,7 @@ impl Broker {
                 }
             }
             let (offset, is_active) = (image.offset, image.is_active(me));
-            reconciler.apply(image, &changes, &mut recovered.logs);
+            reconciler.apply(image, &changes, recovered);
             if is_active && !self.is_ready.get() {
                 self.is_ready.set(true);
             }

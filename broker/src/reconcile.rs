@@ -13,7 +13,7 @@ use crate::config::PartitionConfig;
 use crate::deletion::Deleter;
 use crate::fetchers::Fetchers;
 use crate::partition::Partition;
-use crate::recovery::Unclaimed;
+use crate::recovery::{Recovered, Unclaimed};
 use crate::view::{Hosted, View};
 
 pub struct Reconciler {
@@ -28,19 +28,15 @@ impl Reconciler {
     pub fn new(broker: Arc<Broker>, epoch: BrokerEpoch) -> Self {
         Self {
             fetchers: Fetchers::new(broker.clone(), epoch),
-            deleter: Deleter::start(broker.host.clone()),
-            dir_loads: vec![0; broker.dirs.len()],
+            deleter: Deleter::start(broker.commons.clone()),
+            dir_loads: vec![0; broker.commons.dirs.len()],
             broker,
         }
     }
 
-    /// `unclaimed` holds the logs found at start, and is left empty.
-    pub fn apply(
-        &mut self,
-        image: Image,
-        changes: &Changes,
-        unclaimed: &mut BTreeMap<PartitionId, Unclaimed>,
-    ) {
+    /// `recovered` holds the logs found at start, and is left without them.
+    pub fn apply(&mut self, image: Image, changes: &Changes, recovered: &mut Recovered) {
+        let (unclaimed, unread_dir) = (&mut recovered.logs, recovered.unread_dir.take());
         let mut view =
             View { image: image.clone(), hosted: self.broker.view.load().hosted.clone() };
         let me = self.broker.config.node_id;
@@ -71,16 +67,29 @@ impl Reconciler {
                 configs.entry(id.topic).or_insert_with(|| self.config_of(&image, topic, old));
             let partition = match old {
                 Some(old) => old.partition.clone(),
-                None => self.host_partition(id, topic, config, unclaimed.remove(&id)),
+                None => {
+                    // An empty log elsewhere would stand in for one that may hold the only copy.
+                    let found = unclaimed.remove(&id);
+                    let found =
+                        found.unwrap_or_else(|| self.new_log(id, topic, config, unread_dir));
+                    self.host_partition(config, found)
+                }
             };
             partition.assign(assignment(&image, state, config), config);
-            self.fetchers.follow(&partition, state, &image);
+            match state.offline.contains(&me) {
+                true => self.fetchers.stop_following(id),
+                false => self.fetchers.follow(&partition, state, &image),
+            }
             if old.is_none_or(|old| !Arc::ptr_eq(&old.config, config)) {
                 view.hosted.insert(id, Hosted { partition, config: config.clone() });
             }
         }
         self.broker.view.store(Arc::new(view));
         self.fetchers.dismiss_idle();
+        let dirs = &self.broker.commons.dirs;
+        if unread_dir.is_some() || dirs.alarms.get() > 0 {
+            dirs.raise_alarm();
+        }
     }
 
     fn config_of(
@@ -95,13 +104,9 @@ impl Reconciler {
 
     fn host_partition(
         &mut self,
-        id: PartitionId,
-        topic: &Topic,
         config: &Arc<PartitionConfig>,
-        found: Option<Unclaimed>,
+        Unclaimed { name, dir, mut log, high_watermark }: Unclaimed,
     ) -> Arc<Partition> {
-        let Unclaimed { name, dir, mut log, high_watermark } =
-            found.unwrap_or_else(|| self.new_log(id, topic, config));
         log.set_config(config.log.clone());
         let node = &self.broker.config;
         let policy = Policy {
@@ -119,16 +124,21 @@ impl Reconciler {
         partition
     }
 
-    fn new_log(&mut self, id: PartitionId, topic: &Topic, config: &PartitionConfig) -> Unclaimed {
-        let dir = (0..self.dir_loads.len()).min_by_key(|&dir| self.dir_loads[dir]).unwrap_or(0);
+    /// In `dir`, or else in the healthiest directory that has the fewest.
+    fn new_log(
+        &mut self,
+        id: PartitionId,
+        topic: &Topic,
+        config: &PartitionConfig,
+        dir: Option<usize>,
+    ) -> Unclaimed {
+        let dirs = &self.broker.commons.dirs;
+        let rank = |&at: &usize| (dirs[at].has_failed(), dirs[at].is_full(), self.dir_loads[at]);
+        let dir = dir.or_else(|| (0..dirs.len()).min_by_key(rank)).unwrap_or(0);
         self.dir_loads[dir] += 1;
         let name = LogName { topic: topic.name.to_string(), partition: id };
-        let log = Log::create(
-            &self.broker.storage,
-            self.broker.dirs[dir].path(),
-            name.clone(),
-            config.log.clone(),
-        );
+        let log =
+            Log::create(&self.broker.storage, &dirs[dir].path, name.clone(), config.log.clone());
         Unclaimed { name, dir, log, high_watermark: Offset(0) }
     }
 }

@@ -1,15 +1,16 @@
-//! Opening the data directories at start, and closing them at a clean stop.
+//! Opening the data directories at start.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use host::Fault;
 use host::sealed::Format;
 use metadata::Image;
 use metadata::settings::Overrides;
 use protocol::{BrokerEpoch, Offset, PartitionId, Uuid};
-use storage::{Checkpoint, Log, LogName};
+use storage::{Checkpoint, DataDir, Log, LogName};
 use tracing::{info, warn};
 
 use crate::Broker;
@@ -19,7 +20,6 @@ use crate::config::PartitionConfig;
 /// number of directories that the broker had (u32).
 const LINEAGE: Format = Format { kind: *b"TMLN", version: 1 };
 const LINEAGE_FILE: &str = "lineage";
-const MAX_PARALLEL_CLOSES: usize = 8;
 
 /// A log that no partition holds.
 pub struct Unclaimed {
@@ -34,6 +34,8 @@ pub struct Recovered {
     pub logs: BTreeMap<PartitionId, Unclaimed>,
     /// The epoch under which the last process stopped, if nothing has been lost since.
     pub clean_epoch: Option<BrokerEpoch>,
+    /// A directory that had failed before its logs were found. Any missing log may be in it.
+    pub unread_dir: Option<usize>,
     /// For each data directory that has one.
     lineages: Vec<Option<(Uuid, u32)>>,
 }
@@ -45,49 +47,37 @@ struct Survey {
     names: Vec<LogName>,
 }
 
+/// What one directory held at start.
+struct Opened {
+    logs: Vec<Unclaimed>,
+    /// If nothing in it has been lost since.
+    clean_epoch: Option<BrokerEpoch>,
+    lineage: Option<(Uuid, u32)>,
+    checked_bytes: u64,
+}
+
 impl Broker {
     pub(crate) async fn recover(self: &Arc<Self>) -> io::Result<Recovered> {
         let started_ms = self.host.clock.monotonic_ms();
         let (mut recovered, mut clean_epochs, mut checked_bytes) =
             (Recovered::default(), Vec::new(), 0);
-        for dir in 0..self.dirs.len() {
-            let broker = self.clone();
-            let mut survey = self.host.blocking(move || broker.survey(dir)).await?;
-            let was_clean = survey.clean_epoch.is_some();
-            let mut is_whole =
-                survey.lineage.is_none_or(|(_, dirs)| dirs as usize <= self.dirs.len());
-            let mut opened = stream::iter(survey.names)
-                .map(|name| self.open_log(dir, name, was_clean))
-                .buffered(self.config.recovery_threads_per_dir.max(1));
-            while let Some((mut found, recovery)) = opened.try_next().await? {
-                let id = found.name.partition;
-                if let Some(checkpoint) = survey.checkpoints.remove(&id) {
-                    is_whole &= found.log.end() >= checkpoint.high_watermark;
-                    found.log.advance_start(checkpoint.log_start);
-                    found.high_watermark = checkpoint.high_watermark;
-                }
-                found.high_watermark =
-                    found.high_watermark.clamp(found.log.start(), found.log.end());
-                found.log.set_high_watermark(found.high_watermark);
-                is_whole &= !recovery.lost_data;
-                checked_bytes += recovery.checked_bytes;
-                if let Some(twin) = recovered.logs.insert(id, found) {
+        for dir in 0..self.commons.dirs.len() {
+            let opened = self.open_or_fail(dir).await?;
+            clean_epochs.push(opened.as_ref().and_then(|opened| opened.clean_epoch));
+            recovered.lineages.push(opened.as_ref().and_then(|opened| opened.lineage));
+            let Some(opened) = opened else {
+                recovered.unread_dir = Some(dir);
+                continue;
+            };
+            checked_bytes += opened.checked_bytes;
+            for found in opened.logs {
+                if let Some(twin) = recovered.logs.insert(found.name.partition, found) {
                     return Err(self.stored_twice(&twin, dir));
                 }
             }
-            is_whole &= survey
-                .checkpoints
-                .values()
-                .all(|missing| missing.high_watermark <= missing.log_start);
-            if was_clean && !is_whole {
-                warn!(
-                    "records are missing from {} or a directory beside it, though the last shutdown was clean",
-                    self.dirs[dir].path().display()
-                );
-            }
-            clean_epochs.push(survey.clean_epoch.filter(|_| is_whole));
-            recovered.lineages.push(survey.lineage);
+            self.restore_ballast(dir).await;
         }
+        self.commons.dirs.check_vital()?;
         recovered.clean_epoch =
             clean_epochs.iter().copied().reduce(|a, b| a.filter(|_| a == b)).flatten();
         if !recovered.logs.is_empty() {
@@ -101,13 +91,61 @@ impl Broker {
         Ok(recovered)
     }
 
-    fn survey(&self, dir: usize) -> io::Result<Survey> {
-        let dir = &self.dirs[dir];
+    /// `None` if the directory has failed, and the node can do without it.
+    async fn open_or_fail(self: &Arc<Self>, dir: usize) -> io::Result<Option<Opened>> {
+        let dirs = &self.commons.dirs;
+        let Some(data) = dirs[dir].working().cloned() else { return Ok(None) };
+        match self.open_dir(dir, data.clone()).await {
+            Err(error) if Fault::of(&error) == Fault::Failure => {
+                self.host.blocking(move || data.note_failure()).await;
+                dirs.report(dir, "recover the logs", &error);
+                dirs.check_vital().map(|()| None)
+            }
+            opened => opened.map(Some),
+        }
+    }
+
+    async fn open_dir(self: &Arc<Self>, dir: usize, data: Arc<DataDir>) -> io::Result<Opened> {
+        let broker = self.clone();
+        let mut survey = self.host.blocking(move || broker.survey(&data)).await?;
+        let (was_clean, dirs) = (survey.clean_epoch.is_some(), &self.commons.dirs);
+        let mut is_whole = survey.lineage.is_none_or(|(_, count)| count as usize <= dirs.len());
+        let (mut logs, mut checked_bytes) = (Vec::new(), 0);
+        let mut opened = stream::iter(survey.names)
+            .map(|name| self.open_log(dir, name, was_clean))
+            .buffered(self.config.recovery_threads_per_dir.max(1));
+        while let Some((mut found, recovery)) = opened.try_next().await? {
+            if let Some(checkpoint) = survey.checkpoints.remove(&found.name.partition) {
+                is_whole &= found.log.end() >= checkpoint.high_watermark;
+                found.log.advance_start(checkpoint.log_start);
+                found.high_watermark = checkpoint.high_watermark;
+            }
+            found.high_watermark = found.high_watermark.clamp(found.log.start(), found.log.end());
+            found.log.set_high_watermark(found.high_watermark);
+            is_whole &= !recovery.lost_data;
+            checked_bytes += recovery.checked_bytes;
+            logs.push(found);
+        }
+        is_whole &=
+            survey.checkpoints.values().all(|missing| missing.high_watermark <= missing.log_start);
+        if was_clean && !is_whole {
+            warn!(
+                "records are missing from {} or a directory beside it, though the last shutdown was clean",
+                dirs[dir].path.display()
+            );
+        }
+        let clean_epoch = survey.clean_epoch.filter(|_| is_whole);
+        Ok(Opened { logs, clean_epoch, lineage: survey.lineage, checked_bytes })
+    }
+
+    fn survey(&self, dir: &DataDir) -> io::Result<Survey> {
+        dir.forget_unwritten()?;
         let lineage = LINEAGE
             .read(&*self.host.files, &dir.path().join(LINEAGE_FILE))
             .map_err(|error| match error.kind() {
                 io::ErrorKind::InvalidData => {
-                    io::Error::other(format!("{error}; remove that file, and it is written again"))
+                    let cure = "remove that file, and it is written again";
+                    io::Error::new(error.kind(), format!("{error}; {cure}"))
                 }
                 _ => error,
             })?
@@ -136,7 +174,7 @@ impl Broker {
                 PartitionConfig::new(&broker.config, &Image::default(), &Overrides::new()).log;
             let (log, recovery) = Log::open(
                 &broker.storage,
-                broker.dirs[dir].path(),
+                &broker.commons.dirs[dir].path,
                 name.clone(),
                 config,
                 was_clean,
@@ -147,8 +185,7 @@ impl Broker {
     }
 
     fn stored_twice(&self, twin: &Unclaimed, dir: usize) -> io::Error {
-        let (first, second) =
-            (self.dirs[twin.dir].path().display(), self.dirs[dir].path().display());
+        let [first, second] = [twin.dir, dir].map(|at| self.commons.dirs[at].path.display());
         let LogName { topic, partition } = &twin.name;
         io::Error::other(format!(
             "{topic}-{} is in both {first} and {second}: remove one copy",
@@ -163,8 +200,10 @@ impl Broker {
         recovered: &Recovered,
         origin: Uuid,
     ) -> io::Result<()> {
-        let lineage = (origin, self.dirs.len() as u32);
-        for (at, (dir, stored)) in self.dirs.iter().zip(&recovered.lineages).enumerate() {
+        let dirs = &self.commons.dirs;
+        let lineage = (origin, dirs.len() as u32);
+        for (at, (dir, stored)) in dirs.iter().zip(&recovered.lineages).enumerate() {
+            let Some(dir) = dir.working().cloned() else { continue };
             let has_logs = recovered.logs.values().any(|log| log.dir == at);
             if has_logs && stored.is_some_and(|(stored_origin, _)| stored_origin != origin) {
                 return Err(io::Error::other(format!(
@@ -176,41 +215,19 @@ impl Broker {
             if *stored != Some(lineage) {
                 let (files, path) = (self.host.files.clone(), dir.path().join(LINEAGE_FILE));
                 let payload = [&origin.0.to_be_bytes()[..], &lineage.1.to_be_bytes()].concat();
-                self.host.blocking(move || LINEAGE.write(&*files, &path, &payload)).await?;
+                let write =
+                    move || dir.ballast().with_room(|| LINEAGE.write(&*files, &path, &payload));
+                if let Err(error) = self.host.blocking(write).await {
+                    // Without the file the check above is not made, until a later start writes it.
+                    // With one of another origin, that start would be refused.
+                    let is_foreign = stored.is_some_and(|(stored, _)| stored != origin);
+                    if dirs.report(at, "store the lineage", &error) != Fault::Failure && is_foreign
+                    {
+                        return Err(error);
+                    }
+                }
             }
         }
-        Ok(())
-    }
-
-    /// Syncs every log, and only then asserts under `epoch` that nothing was lost.
-    pub(crate) async fn close(
-        self: &Arc<Self>,
-        unclaimed: Recovered,
-        epoch: Option<BrokerEpoch>,
-    ) -> io::Result<()> {
-        let (mut logs, mut checkpoints) = (Vec::new(), vec![Vec::new(); self.dirs.len()]);
-        for (partition, Unclaimed { dir, log, high_watermark, .. }) in unclaimed.logs {
-            checkpoints[dir].push(Checkpoint { partition, high_watermark, log_start: log.start() });
-            logs.push(log);
-        }
-        for partition in self.view.load_full().partitions() {
-            if let Some((log, checkpoint)) = partition.retire().await {
-                checkpoints[partition.dir].push(checkpoint);
-                logs.push(log);
-            }
-        }
-        let closes = stream::iter(logs).map(|log| self.host.blocking(move || log.close()));
-        closes.buffer_unordered(MAX_PARALLEL_CLOSES).try_collect::<()>().await?;
-        // An empty list tells a later DeleteRecords that these are the last.
-        let mut written = self.checkpoints.lock().await;
-        written.clear();
-        for (dir, checkpoints) in self.dirs.iter().cloned().zip(checkpoints) {
-            let finish = move || {
-                dir.write_checkpoints(&checkpoints)?;
-                epoch.map_or(Ok(()), |epoch| dir.mark_clean_shutdown(epoch))
-            };
-            self.host.blocking(finish).await?;
-        }
-        Ok(())
+        dirs.check_vital()
     }
 }

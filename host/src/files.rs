@@ -61,6 +61,12 @@ pub trait File: Send + Sync {
         self.write_all_at(body, position + head.len() as u64)
     }
 
+    /// Makes the next reads come from the disk, for all that is synced and not mapped. After a
+    /// failed sync, memory can hold bytes that the disk never got and never will.
+    fn drop_cache(&self) -> io::Result<()> {
+        Ok(())
+    }
+
     fn read_all(&self) -> io::Result<Vec<u8>> {
         let size = usize::try_from(self.size()?).map_err(io::Error::other)?;
         let mut contents = Vec::new();

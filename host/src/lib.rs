@@ -3,6 +3,8 @@
 //! Every other crate reaches these only through a [`Host`], so a simulator can stand in for all of
 //! them. Timers are tokio's, which a simulator drives too.
 
+mod ballast;
+mod fault;
 pub mod files;
 pub mod net;
 pub mod os;
@@ -14,6 +16,8 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
+pub use ballast::Ballast;
+pub use fault::{Fault, failed_sync};
 pub use watch::Watch;
 
 pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;

@@ -6,6 +6,8 @@
 use std::io;
 use std::path::Path;
 
+use crate::fault::failed_sync;
+pub use crate::fault::naming;
 use crate::files::{FileSystem, Open};
 
 const HEADER_BYTES: usize = 6;
@@ -66,18 +68,14 @@ impl Format {
             let draft = path.with_added_extension("tmp");
             let file = files.open(&draft, Open::OrCreate)?;
             file.set_size(0)?;
-            file.write_all_at(&self.seal(payload), 0)?;
-            file.sync()?;
+            // Half a draft would keep the last room on a full disk.
+            (file.write_all_at(&self.seal(payload), 0).and_then(|()| file.sync()))
+                .inspect_err(|_| drop(file.set_size(0)))?;
             files.rename(&draft, path)?;
-            files.sync_dir(path.parent().unwrap_or(Path::new(".")))
+            files.sync_dir(path.parent().unwrap_or(Path::new("."))).map_err(failed_sync)
         };
         replace().map_err(|error| naming(path, &error))
     }
-}
-
-/// The same error, with the path in its message.
-pub fn naming(path: &Path, error: &io::Error) -> io::Error {
-    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
 #[cfg(test)]

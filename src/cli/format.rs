@@ -39,7 +39,7 @@ pub fn run(arguments: Arguments) -> io::Result<()> {
     let host = host::os::host(SocketOptions::default())?;
     let founding = founding(&arguments, &config, &host.network.host_name());
     let founding = founding.map_err(io::Error::other)?;
-    let mut directories = Directories::lock(&host, &config)?;
+    let mut directories = Directories::lock(&host, &config)?.require_all()?;
     if directories.cluster_id() == Some(&arguments.cluster_id) && !arguments.ignore_formatted {
         return Err(io::Error::other(
             "this node's data is already formatted: start it with `tidemark server`, or pass --ignore-formatted",

@@ -15,6 +15,7 @@ const KEPT_SNAPSHOTS: usize = 3;
 const FULL_DISK_RETRY_MS: u64 = 30_000;
 
 /// Makes all that was appended before it durable.
+#[derive(Clone)]
 #[must_use]
 pub struct Flush {
     /// `None` for a log that has no files.
@@ -23,10 +24,9 @@ pub struct Flush {
 }
 
 impl Flush {
-    /// Blocking.
+    /// Blocking. Once a sync has failed, so does every later flush of the log.
     pub fn run(self) -> io::Result<()> {
-        self.segments.iter().try_for_each(Segment::sync)?;
-        self.directory.map_or(Ok(()), |directory| directory.sync())
+        self.directory.map_or(Ok(()), |directory| directory.sync(&self.segments))
     }
 }
 
@@ -44,7 +44,8 @@ impl Chore {
         self.save.is_some()
     }
 
-    /// Blocking. After an error the log's files cannot be trusted.
+    /// Blocking. After a [`host::Fault::Failure`] the log's files cannot be trusted. After any other
+    /// error, a later chore does what is left.
     pub fn run(mut self) -> io::Result<()> {
         for tidying in self.tidyings.drain(..) {
             match tidying.run() {
@@ -53,7 +54,7 @@ impl Chore {
             }
         }
         self.directory.remove_expired()?;
-        self.save.take().map_or(Ok(()), |save| save.run(&self.directory))
+        self.save.take().map_or(Ok(()), |save| save.run_by(&self.directory, Save::write))
     }
 }
 
@@ -73,10 +74,19 @@ pub struct Save {
 }
 
 impl Save {
+    /// For a log's close. Unlike a chore it draws on the ballast, as a stop without the snapshot
+    /// counts as unclean.
     pub fn run(self, directory: &Directory) -> io::Result<()> {
-        self.segments.iter().try_for_each(Segment::sync)?;
-        directory.sync()?;
-        match self.write(directory) {
+        self.run_by(directory, |save, directory| directory.with_room(|| save.write(directory)))
+    }
+
+    fn run_by(
+        self,
+        directory: &Directory,
+        write: fn(&Self, &Directory) -> io::Result<()>,
+    ) -> io::Result<()> {
+        directory.sync(&self.segments)?;
+        match write(&self, directory) {
             Err(error) if is_full_disk(&error) => {
                 warn!("The recovery point of {} stays where it was: {error}", directory.name);
                 let now_ms = directory.host().clock.monotonic_ms();

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
-use host::Host;
-use host::files::{File, Open};
+use host::files::{File, FileSystem, Open};
 use host::sealed::Format;
+use host::{Ballast, Host, failed_sync};
 use parking_lot::Mutex;
 use protocol::{BrokerEpoch, BrokerId, Offset, PartitionId, Uuid};
 use tracing::warn;
@@ -16,6 +16,8 @@ use crate::encoding::{At, Decoded, get_list, is_damage, put_list, read_sealed};
 use crate::names::{self, FileName, LogName};
 
 const LOCK: &str = ".lock";
+/// An empty file. It need not be durable, as it speaks only of what is in memory.
+const FAILED_SYNC: &str = "failed-sync";
 const KAFKA_IDENTITY: &str = "meta.properties";
 /// The first line of a `meta.properties` that is ours.
 const OUR_MARK: &str = "# Written by Tidemark, for Kafka's tools to read.\n";
@@ -46,13 +48,18 @@ pub struct DataDir {
     path: PathBuf,
     /// Two writers of one file would share its draft.
     writing: Mutex<()>,
+    ballast: Arc<Ballast>,
     _lock: Arc<dyn File>,
 }
 
 impl DataDir {
     /// Makes the directory if it is missing.
     pub fn lock(host: &Host, path: &Path) -> io::Result<Self> {
-        host.files.create_dir_all(path).at(path)?;
+        let made = host.files.create_dir_all(path).map_err(|error| match error.kind() {
+            io::ErrorKind::AlreadyExists => io::ErrorKind::NotADirectory.into(),
+            _ => error,
+        });
+        made.at(path)?;
         if read_meta_properties(host, path)?.is_some_and(|text| !text.starts_with(OUR_MARK)) {
             let why = "Apache Kafka wrote this directory (it holds meta.properties), and Tidemark \
                        cannot use it: set log.dirs to an empty directory";
@@ -65,7 +72,12 @@ impl DataDir {
                        give this node its own log.dirs";
             return Err(io::Error::new(io::ErrorKind::ResourceBusy, why)).at(path);
         }
-        Ok(Self { host: host.clone(), path: path.into(), writing: Mutex::new(()), _lock: lock })
+        let (writing, ballast) = (Mutex::new(()), Ballast::new(host.files.clone(), path));
+        Ok(Self { host: host.clone(), path: path.into(), writing, ballast, _lock: lock })
+    }
+
+    pub fn ballast(&self) -> &Arc<Ballast> {
+        &self.ballast
     }
 
     pub fn path(&self) -> &Path {
@@ -118,10 +130,10 @@ impl DataDir {
             file.write_all_at(text.as_bytes(), 0)?;
             file.sync()?;
             files.rename(&draft, &path)?;
-            files.sync_dir(&self.path)
+            files.sync_dir(&self.path).map_err(failed_sync)
         };
         let _writing = self.writing.lock();
-        replace().at(&path)
+        self.ballast.with_room(replace).at(&path)
     }
 
     /// The voters to found a quorum with, each as `id@host:port`, if formatting has settled that.
@@ -153,7 +165,7 @@ impl DataDir {
         };
         let path = self.path.join(CLEAN_SHUTDOWN.0);
         self.host.files.remove_file(&path).at(&path)?;
-        self.host.files.sync_dir(&self.path).at(&self.path)?;
+        self.host.files.sync_dir(&self.path).map_err(failed_sync).at(&self.path)?;
         Ok(epoch)
     }
 
@@ -190,6 +202,34 @@ impl DataDir {
             to.put_i64(checkpoint.log_start.0);
         });
         self.write(CHECKPOINTS, &payload)
+    }
+
+    /// Has the next process call [`host::files::File::drop_cache`] on the logs.
+    pub fn note_failure(&self) {
+        note_failed_sync(&*self.host.files, &self.path);
+    }
+
+    /// After a failed sync, batches may be readable that are not on the disk, and that no later sync
+    /// will put there. Call it before any log is opened, so that recovery sees what the disk holds.
+    pub fn forget_unwritten(&self) -> io::Result<()> {
+        let (files, entries) = (&self.host.files, self.host.files.list(&self.path).at(&self.path)?);
+        if entries.iter().all(|entry| entry.name != FAILED_SYNC) {
+            return Ok(());
+        }
+        warn!("{} has failed before, so its logs are read from the disk anew", self.path.display());
+        let is_log = |name: &str| names::parse_directory(name).is_some();
+        for log in entries.iter().filter(|entry| entry.is_dir && is_log(&entry.name)) {
+            let dir = self.path.join(&log.name);
+            for entry in files.list(&dir).at(&dir)? {
+                if FileName::parse(&entry.name).is_some() {
+                    let path = dir.join(&entry.name);
+                    let file = files.open(&path, Open::Existing).at(&path)?;
+                    file.sync().map_err(failed_sync).and_then(|()| file.drop_cache()).at(&path)?;
+                }
+            }
+        }
+        let path = self.path.join(FAILED_SYNC);
+        files.remove_file(&path).at(&path)
     }
 
     /// Also finishes interrupted deletions, so call it before any log is in use.
@@ -239,8 +279,13 @@ impl DataDir {
 
     fn write(&self, (name, format): Sealed, payload: &[u8]) -> io::Result<()> {
         let _writing = self.writing.lock();
-        format.write(&*self.host.files, &self.path.join(name), payload)
+        self.ballast.with_room(|| format.write(&*self.host.files, &self.path.join(name), payload))
     }
+}
+
+/// A file system that cannot even do this must be mounted anew, which empties its cache as well.
+pub(crate) fn note_failed_sync(files: &dyn FileSystem, data_dir: &Path) {
+    let _ = files.open(&data_dir.join(FAILED_SYNC), Open::OrCreate);
 }
 
 fn read_meta_properties(host: &Host, dir: &Path) -> io::Result<Option<String>> {

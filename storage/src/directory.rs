@@ -1,7 +1,7 @@
 //! A log's directory, and all that the log shares with the jobs that run without it.
 //!
-//! Locks are taken in the order `removing`, `gate`, `expired`, a segment's own, `ledger`. Workers
-//! take only the last three.
+//! Locks are taken in the order `syncing`, `removing`, `gate`, `expired`, a segment's own,
+//! `ledger`. Workers take only the last three.
 
 use std::collections::VecDeque;
 use std::io;
@@ -10,16 +10,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use host::Host;
 use host::files::{File, FileSystem, Open};
 use host::sealed::Format;
-use parking_lot::{Mutex, MutexGuard};
+use host::{Fault, Host, failed_sync};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 use protocol::Offset;
 use tracing::warn;
 
+use crate::data_dir::note_failed_sync;
 use crate::encoding::{At, is_damage, is_full_disk};
 use crate::names::{self, FileName, LogName};
 use crate::pool::Storage;
+use crate::segment::Segment;
 
 /// Its version stands for the layout of the whole directory.
 const TOPIC_FORMAT: Format = Format { kind: *b"TMLG", version: 1 };
@@ -57,6 +59,9 @@ pub struct Directory {
     /// Held by cuts, and by jobs while they change names. No job syncs under it.
     gate: Mutex<()>,
     removing: Mutex<()>,
+    /// Shared by the flushes under way.
+    syncing: RwLock<()>,
+    has_failed_sync: AtomicBool,
     /// Rises under `gate` with each cut, which voids the snapshots planned before it.
     generation: AtomicU64,
     /// The path may now be another log's.
@@ -79,6 +84,8 @@ impl Directory {
             needs_care: false.into(),
             gate: Mutex::default(),
             removing: Mutex::default(),
+            syncing: RwLock::default(),
+            has_failed_sync: false.into(),
             generation: 0.into(),
             is_gone: false.into(),
             is_rooted: false.into(),
@@ -110,7 +117,7 @@ impl Directory {
 
     /// Makes the directory, without a sync.
     pub fn create(&self) -> io::Result<()> {
-        self.files().create_dir_all(&self.path).at(&self.path)?;
+        self.with_room(|| self.files().create_dir_all(&self.path)).at(&self.path)?;
         if self.list()?.iter().any(|&file| file != self.topic_file()) {
             let why = "the directory still holds another log";
             return Err(io::Error::new(io::ErrorKind::AlreadyExists, why)).at(&self.path);
@@ -122,7 +129,7 @@ impl Directory {
     fn write_topic_file(&self) -> io::Result<()> {
         let partition = self.name.partition;
         let payload = [&partition.topic.0.to_be_bytes()[..], &partition.index.to_be_bytes()];
-        self.overwrite(self.topic_file(), &TOPIC_FORMAT.seal(&payload.concat()))
+        self.with_room(|| self.overwrite(self.topic_file(), &TOPIC_FORMAT.seal(&payload.concat())))
     }
 
     /// Refuses a directory from a newer release. `is_durable` spares the first syncs.
@@ -189,8 +196,16 @@ impl Directory {
         }
     }
 
-    fn changing<T>(&self, change: impl FnOnce(&dyn FileSystem) -> T) -> T {
-        let outcome = change(self.files());
+    /// Runs `write` again if the disk is full and its ballast can make room.
+    pub fn with_room<T>(&self, mut write: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+        match self.storage.ballast_of(self.data_dir()) {
+            Some(ballast) => ballast.with_room(write),
+            None => write(),
+        }
+    }
+
+    fn changing<T>(&self, change: impl Fn(&dyn FileSystem) -> io::Result<T>) -> io::Result<T> {
+        let outcome = self.with_room(|| change(self.files()));
         self.entries_changed.fetch_add(1, SeqCst);
         outcome
     }
@@ -201,22 +216,45 @@ impl Directory {
         if self.entries_synced.load(SeqCst) < changed {
             let outcome = self.files().sync_dir(&self.path);
             if !self.is_gone() {
-                outcome.at(&self.path)?;
+                self.judge_sync(outcome.at(&self.path))?;
             }
             self.entries_synced.fetch_max(changed, SeqCst);
         }
-        Ok(())
+        self.judge_sync(Ok(()))
     }
 
-    /// Makes all durable that a restart needs to find the segments, and to start at the right one.
-    pub fn sync(&self) -> io::Result<()> {
+    /// Once a sync of this log has failed, no other succeeds: it would not write what that one lost.
+    fn judge_sync(&self, outcome: io::Result<()>) -> io::Result<()> {
+        let outcome = outcome.map_err(failed_sync);
+        if outcome.as_ref().is_err_and(|error| Fault::of(error) == Fault::Failure) {
+            self.has_failed_sync.store(true, SeqCst);
+            note_failed_sync(self.files(), self.data_dir());
+        } else if self.has_failed_sync.load(SeqCst) {
+            return Err(io::Error::other("an earlier sync has failed")).at(&self.path);
+        }
+        outcome
+    }
+
+    /// Makes the segments durable, with all that a restart needs to find them.
+    pub fn sync(&self, segments: &[Segment]) -> io::Result<()> {
+        let syncing = self.syncing.read();
+        segments.iter().try_for_each(|segment| self.judge_sync(segment.sync()))?;
+        self.sync_names()?;
+        drop(syncing);
+        // Of two syncs of one file only one hears of an error, so wait for the others' verdicts.
+        drop(self.syncing.write());
+        self.judge_sync(Ok(()))
+    }
+
+    /// Also makes a restart begin at the right segment.
+    fn sync_names(&self) -> io::Result<()> {
         self.remove_expired()?;
         self.sync_entries()?;
         if !self.is_rooted.load(SeqCst)
             && let Some(file) = self.open(self.topic_file())?
         {
-            file.sync().at(&self.path_of(self.topic_file()))?;
-            self.files().sync_dir(self.data_dir()).at(self.data_dir())?;
+            self.judge_sync(file.sync().at(&self.path_of(self.topic_file())))?;
+            self.judge_sync(self.files().sync_dir(self.data_dir()).at(self.data_dir()))?;
             self.is_rooted.store(true, SeqCst);
         }
         Ok(())
@@ -225,7 +263,8 @@ impl Directory {
     pub fn remove_expired(&self) -> io::Result<()> {
         let _removing = self.removing.lock();
         loop {
-            let Some(base) = self.expired.lock().pop_front() else { return Ok(()) };
+            // It stays queued until it is gone, so that no failure lets a later one overtake it.
+            let Some(base) = self.expired.lock().front().copied() else { return Ok(()) };
             // Removals that reach the disk out of order leave a hole, and recovery cuts all that
             // follows a hole; or they take the name that records a cut, and leave the cut bytes.
             // That is worth a sync only where something was promised.
@@ -238,6 +277,7 @@ impl Directory {
             let Some(_gate) = self.enter() else { return Ok(()) };
             self.remove(FileName::Segment(base))?;
             self.remove(FileName::Index(base))?;
+            self.expired.lock().pop_front();
         }
     }
 
@@ -272,7 +312,7 @@ impl Directory {
         self.leave();
         let name = names::set_aside(self.host().random.bytes(), names::DELETED);
         let aside = self.data_dir().join(name);
-        self.files().rename(&self.path, &aside).at(&self.path)?;
+        self.with_room(|| self.files().rename(&self.path, &aside)).at(&self.path)?;
         Ok(aside)
     }
 }

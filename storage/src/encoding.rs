@@ -4,6 +4,7 @@ use std::io;
 use std::path::Path;
 
 use bytes::{Buf, BufMut, TryGetError};
+use host::Fault;
 use host::files::FileSystem;
 use host::sealed::{Format, naming};
 
@@ -47,7 +48,7 @@ pub fn is_damage(error: &io::Error) -> bool {
 }
 
 pub fn is_full_disk(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+    Fault::of(error) == Fault::FullDisk
 }
 
 pub trait At<T> {

@@ -1,11 +1,13 @@
-//! What all the logs of a node share: the host, and the caps on open files and mappings.
+//! What all the logs of a node share: the host, the ballasts, and the caps on open files and mappings.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
-use host::Host;
+use host::{Ballast, Host};
 use parking_lot::Mutex;
 
+use crate::DataDir;
 use crate::segment::SegmentFile;
 
 /// What the logs keep between calls. A running job or a live view holds its own on top.
@@ -19,13 +21,23 @@ pub struct Storage {
     pub(crate) host: Host,
     pub(crate) files: Arc<Pool>,
     pub(crate) mappings: Arc<Pool>,
+    ballasts: Mutex<BTreeMap<PathBuf, Arc<Ballast>>>,
 }
 
 impl Storage {
     pub fn new(host: Host, limits: Limits) -> Arc<Self> {
         let pool = |limit: usize| Arc::new(Pool { limit: limit.max(1), ring: Mutex::default() });
         let (files, mappings) = (pool(limits.max_open_files), pool(limits.max_mappings));
-        Arc::new(Self { host, files, mappings })
+        Arc::new(Self { host, files, mappings, ballasts: Mutex::default() })
+    }
+
+    /// Lets the logs in `dir` draw on its ballast, so that a full disk stops no cut, roll or deletion.
+    pub fn use_ballast_of(&self, dir: &DataDir) {
+        self.ballasts.lock().insert(dir.path().into(), dir.ballast().clone());
+    }
+
+    pub(crate) fn ballast_of(&self, data_dir: &Path) -> Option<Arc<Ballast>> {
+        self.ballasts.lock().get(data_dir).cloned()
     }
 
     pub fn open_files(&self) -> usize {

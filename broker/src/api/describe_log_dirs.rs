@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use protocol::ErrorCode;
 use protocol::messages::{
     DescribeLogDirsReply, DescribeLogDirsRequest, DescribedLogDir, LogDirPartition, LogDirTopic,
 };
@@ -22,16 +23,24 @@ impl Serve<DescribeLogDirsRequest> for BrokerSession {
 }
 
 fn describe(broker: &Broker, request: &DescribeLogDirsRequest) -> DescribeLogDirsReply {
-    let dirs = broker.dirs.iter().map(|dir| {
+    let dirs = broker.commons.dirs.iter().map(|dir| {
+        let path = std::path::absolute(&dir.path).unwrap_or_else(|_| dir.path.clone());
+        let path = path.display().to_string();
+        if dir.has_failed() {
+            let (error, total_bytes, usable_bytes) = (ErrorCode::KAFKA_STORAGE_ERROR, -1, -1);
+            return DescribedLogDir {
+                error,
+                path,
+                total_bytes,
+                usable_bytes,
+                ..Default::default()
+            };
+        }
         let (total_bytes, usable_bytes) = broker
             .host
             .files
-            .space(dir.path())
+            .space(&dir.path)
             .map_or((-1, -1), |(total, free)| (total as i64, free as i64));
-        let path = std::path::absolute(dir.path())
-            .unwrap_or_else(|_| dir.path().into())
-            .display()
-            .to_string();
         DescribedLogDir { path, total_bytes, usable_bytes, ..Default::default() }
     });
     let mut dirs: Vec<_> = dirs.collect();
@@ -43,7 +52,8 @@ fn describe(broker: &Broker, request: &DescribeLogDirsRequest) -> DescribeLogDir
     let named: BTreeSet<_> = named.collect();
     for partition in broker.view.load().partitions() {
         let (name, index) = (&partition.name.topic, partition.name.partition.index);
-        if request.topics.is_none() || named.contains(&(name, index)) {
+        let is_wanted = request.topics.is_none() || named.contains(&(name, index));
+        if is_wanted && !dirs[partition.dir].error.is_error() {
             let described = LogDirPartition {
                 index,
                 size_bytes: partition.size_bytes() as i64,

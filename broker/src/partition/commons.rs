@@ -10,10 +10,12 @@ use parking_lot::Mutex;
 use protocol::BrokerId;
 
 use super::Partition;
+use crate::log_dirs::LogDirs;
 use crate::throttle::Throttle;
 
 pub struct Commons {
     pub host: Host,
+    pub dirs: LogDirs,
     pub isr_reporter: IsrReporter,
     pub resignations: Resignations,
     pub(super) status: Arc<Watch<Status>>,
@@ -34,10 +36,11 @@ impl Commons {
         self.follower_throttle.set_rate(live.follower_rate, now_ms);
     }
 
-    pub fn new(host: Host, config: &NodeConfig, status: Arc<Watch<Status>>) -> Self {
+    pub fn new(host: Host, config: &NodeConfig, status: Arc<Watch<Status>>, dirs: LogDirs) -> Self {
         Self {
             host,
             status,
+            dirs,
             resignations: Resignations::default(),
             me: config.node_id,
             settle_timeout_ms: config.settle_timeout.as_millis() as u64,

@@ -112,30 +112,30 @@ impl Partition {
             && log.start() == log.end()
         {
             let (base, start) = (first.header.base_offset, log.start());
-            let first = first.clone().into_owned();
+            if self.commons.dirs[self.dir].is_full() {
+                return Followed::Later;
+            }
+            let (first, partition) = (first.clone().into_owned(), self.clone());
             self.rework_log(state, move |log| {
                 log.reset(base)?;
-                log.append(&first)?;
-                log.advance_start(start);
+                // Without the batch the log is empty and sound, and starts over once more.
+                if partition.append_to(log, &first).is_ok() {
+                    log.advance_start(start);
+                }
                 Ok(())
             });
             return Followed::Shortly;
         }
-        let stored = batches.iter().try_for_each(|batch| log.append(batch));
+        let stored = batches.iter().take_while(|batch| self.append_to(log, batch).is_ok()).count();
         let end = log.end();
         log.advance_start(data.log_start.min(data.high_watermark));
         self.react(state, |replica, _, out| replica.replicated(end, data.high_watermark, out));
-        match stored {
-            Ok(()) if batches.is_empty() => {
-                self.note_chores(state);
-                Followed::Again(None)
-            }
-            Ok(()) => Followed::Again(self.after_append(state)),
-            Err(error) => {
-                self.storage_error("append to", &error);
-                Followed::Later
-            }
+        // Even a part of the reply needs its flush before the next position speaks for it.
+        if stored > 0 {
+            return Followed::Again(self.after_append(state));
         }
+        self.note_chores(state);
+        if batches.is_empty() { Followed::Again(None) } else { Followed::Later }
     }
 
     fn cut(self: &Arc<Self>, state: &mut State, leader: BrokerId, diverging: EpochEnd) -> Followed {

@@ -6,6 +6,7 @@
 mod commons;
 mod effects;
 mod follow;
+mod offline;
 mod read;
 mod seat;
 mod upkeep;
@@ -22,7 +23,6 @@ use protocol::messages::{EpochEnd, LeaderHint};
 use protocol::{ErrorCode, LeaderEpoch, Offset};
 use replication::{Admission, Assignment, Effects, History, Replica};
 use storage::{Log, LogName};
-use tracing::warn;
 
 pub use commons::Commons;
 pub use follow::Followed;
@@ -64,6 +64,8 @@ struct State {
 enum Whereabouts {
     Here(Box<Log>),
     Away,
+    /// It cannot be vouched for, and is kept only to be deleted.
+    Offline(Option<Box<Log>>),
     /// Closed or deleted.
     Gone,
 }
@@ -99,6 +101,7 @@ impl State {
     ) -> Result<(&mut Log, &mut Replica), Denial> {
         match (&mut self.log, rule(&self.replica)) {
             (Whereabouts::Gone, _) => Err(Denial::Refuse(ErrorCode::NOT_LEADER_OR_FOLLOWER)),
+            (Whereabouts::Offline(_), _) => Err(Denial::Refuse(ErrorCode::KAFKA_STORAGE_ERROR)),
             _ if self.service == Service::Resigned => {
                 Err(Denial::Refuse(ErrorCode::NOT_LEADER_OR_FOLLOWER))
             }
@@ -229,18 +232,24 @@ impl Partition {
         work: impl FnOnce(&mut Log) -> io::Result<()> + Send + 'static,
     ) {
         let Some(mut log) = state.take_log(Whereabouts::Away) else { return };
-        let done = self.commons.host.blocking(move || work(&mut log).map(|()| log));
+        let done = self.commons.host.blocking(move || (work(&mut log), log));
         let partition = self.clone();
         tokio::spawn(async move {
-            match done.await {
-                Ok(log) => partition.return_log(*log),
-                Err(error) => partition.fail("truncate", &error),
-            }
+            let (outcome, log) = done.await;
+            outcome.unwrap_or_else(|error| partition.fail("truncate", &error));
+            partition.return_log(*log);
         });
     }
 
     pub fn return_log(self: &Arc<Self>, mut log: Log) {
         let state = &mut *self.state.lock();
+        if self.commons.dirs[self.dir].has_failed() {
+            state.go_offline();
+        }
+        if let Whereabouts::Offline(kept) = &mut state.log {
+            *kept = Some(Box::new(log));
+            return;
+        }
         let (start, end, deferred) = (log.start(), log.end(), state.deferred.take());
         log.set_config(state.config.log.clone());
         state.log = Whereabouts::Here(Box::new(log));
@@ -252,18 +261,6 @@ impl Partition {
                 replica.assign(assignment, now_ms, out);
             }
         });
-    }
-
-    /// The log can no longer be vouched for. Only a new process, registered as unclean, may use it.
-    pub fn fail(&self, action: &str, error: &io::Error) {
-        self.commons
-            .host
-            .halt(format!("cannot {action} {self}: {error}; repair the disk and start again"));
-    }
-
-    fn storage_error(&self, action: &str, error: &io::Error) -> ErrorCode {
-        warn!("cannot {action} {self}: {error}");
-        ErrorCode::KAFKA_STORAGE_ERROR
     }
 
     /// Waits until `check` gives an answer. It is asked again when the watermark reaches `offset`,

@@ -1,10 +1,16 @@
 //! A partition's background work: flushes, chores, checkpoints and its end.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use host::Fault;
+use protocol::ErrorCode;
 use storage::{Checkpoint, Chore, Flush, Log};
+use tokio::time::sleep;
 
 use super::{NEVER, Partition, State, Whereabouts};
+
+const DESCRIPTOR_BACKOFF: Duration = Duration::from_millis(100);
 
 impl State {
     fn flush(&mut self) -> Option<Flush> {
@@ -41,14 +47,44 @@ impl Partition {
         }
     }
 
-    /// Syncs, or halts the node: a sync that failed once must never be taken to have worked.
-    /// It starts at once.
-    pub fn run_flush(self: &Arc<Self>, flush: Flush) -> impl Future<Output = ()> + use<> {
+    /// Syncs, or takes the replica offline: a sync that failed once must never be taken to have
+    /// worked. It starts at once.
+    pub fn sync(
+        self: &Arc<Self>,
+        flush: Flush,
+    ) -> impl Future<Output = Result<(), ErrorCode>> + use<> {
         let partition = self.clone();
-        let synced = self
-            .commons
-            .host
-            .blocking(move || flush.run().inspect_err(|error| partition.fail("sync", error)));
+        let attempt = move || {
+            let (owner, flush) = (partition.clone(), flush.clone());
+            partition.commons.host.blocking(move || match flush.run() {
+                Ok(()) => Some(Ok(())),
+                // The file could not be opened, so no sync has been tried.
+                Err(error) if Fault::of(&error) == Fault::NoDescriptors => {
+                    owner.report("sync", &error);
+                    None
+                }
+                Err(error) => {
+                    owner.fail("sync", &error);
+                    Some(Err(ErrorCode::KAFKA_STORAGE_ERROR))
+                }
+            })
+        };
+        let first = attempt();
+        async move {
+            let mut outcome = first.await;
+            loop {
+                if let Some(outcome) = outcome {
+                    return outcome;
+                }
+                sleep(DESCRIPTOR_BACKOFF).await;
+                outcome = attempt().await;
+            }
+        }
+    }
+
+    /// Like [`Self::sync`], but it never ends if that fails.
+    pub fn run_flush(self: &Arc<Self>, flush: Flush) -> impl Future<Output = ()> + use<> {
+        let synced = self.sync(flush);
         async {
             if synced.await.is_err() {
                 std::future::pending().await

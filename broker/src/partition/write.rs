@@ -52,11 +52,9 @@ impl Partition {
         }
         let base_offset = log.end();
         (batch.header.base_offset, batch.header.leader_epoch) = (base_offset, epoch);
-        if let Err(error) = log.append(batch) {
-            let code = self.storage_error("append to", &error);
-            return Append::Refused(
-                code.because(format!("The leader cannot write: {}.", error.kind())),
-            );
+        if let Err(error) = self.append_to(log, batch) {
+            let why = format!("The leader cannot write: {}.", error.kind());
+            return Append::Refused(ErrorCode::KAFKA_STORAGE_ERROR.because(why));
         }
         let end = log.end();
         state.notify(Audience::Followers, Urgency::Now);
@@ -78,6 +76,7 @@ impl Partition {
     pub async fn acknowledgement(&self, epoch: LeaderEpoch, end: Offset) -> ErrorCode {
         self.wait(end, |state| match state.log {
             Whereabouts::Gone => Some(ErrorCode::NOT_LEADER_OR_FOLLOWER),
+            Whereabouts::Offline(_) => Some(ErrorCode::KAFKA_STORAGE_ERROR),
             _ => state.replica.acknowledgement(epoch, end),
         })
         .await

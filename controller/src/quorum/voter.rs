@@ -142,7 +142,9 @@ impl Voter {
 
     pub async fn stop(&self) {
         self.update(|seat, _| seat.stop());
-        // Either can fail only after a fault that has already halted the host.
+        self.log.patience.end();
+        self.snapshots.patience.end();
+        // Either can fail only on a full disk, or after a fault that has already halted the host.
         let _ = self.raft.shutdown().await;
         let _ = self.log.synced().await;
         let mut tasks = std::mem::take(&mut *self.tasks.lock());

@@ -116,6 +116,11 @@ impl File for OsFile {
         Ok(false)
     }
 
+    #[cfg(target_os = "linux")]
+    fn drop_cache(&self) -> io::Result<()> {
+        Ok(rustix::fs::fadvise(&self.0, 0, None, rustix::fs::Advice::DontNeed)?)
+    }
+
     fn map(&self, filled: usize, capacity: usize) -> io::Result<Arc<dyn Mapping>> {
         Ok(Arc::new(OsMapping::new(&self.0, filled, capacity)?))
     }

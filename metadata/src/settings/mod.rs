@@ -6,6 +6,7 @@
 mod check;
 mod connections;
 mod describe;
+mod disks;
 mod dynamic;
 mod explicit;
 mod key;
@@ -22,6 +23,7 @@ mod voters;
 pub use check::check_topic_overrides;
 pub use connections::{ConnectionCap, ConnectionCaps};
 pub use describe::Query;
+pub use disks::DiskConfig;
 pub use dynamic::{LiveConfig, check_broker_overrides, edit_overrides};
 pub use explicit::Settings;
 pub use layers::Layers;

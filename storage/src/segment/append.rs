@@ -1,6 +1,7 @@
 //! Appending to the active segment, and keeping disk blocks and a mapping ready for it.
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use host::files::{File, Open, Pace};
@@ -99,6 +100,26 @@ impl Segment {
     }
 }
 
+impl State {
+    /// A failure gives up all that was reserved: tmpfs then takes back earlier blocks that were not
+    /// yet written, and ext4 keeps as many new ones as it could get.
+    fn reserve(&mut self, file: &dyn File, range: Range<usize>) -> io::Result<bool> {
+        self.has_slack = true;
+        let outcome = file.reserve(range.start as u64..range.end as u64);
+        match outcome {
+            Ok(true) => self.writer.reserved_bytes = range.end,
+            Ok(false) => {}
+            Err(_) => self.drop_slack(file),
+        }
+        outcome
+    }
+
+    fn drop_slack(&mut self, file: &dyn File) {
+        self.writer.forget_reservation();
+        self.has_slack = file.set_size(self.summary.size as u64).is_err();
+    }
+}
+
 impl SegmentFile {
     fn write(
         self: &Arc<Self>,
@@ -115,8 +136,7 @@ impl SegmentFile {
         if !uses_mapping {
             let file = self.descriptor(state)?;
             if let Err(error) = file.write_pair_at(&head, &batch.payload, position as u64) {
-                state.writer.forget_reservation();
-                state.has_slack = file.set_size(position as u64).is_err();
+                state.drop_slack(&*file);
                 return Err(error);
             }
         }
@@ -143,15 +163,11 @@ impl SegmentFile {
         let mut uses_mapping = !config.sync_every_append;
         let reserved = state.writer.reserved_bytes.max(state.summary.size);
         if uses_mapping && ready > reserved {
-            state.has_slack = true;
-            let reserve = |end: usize| file.reserve(reserved.min(needed - 1) as u64..end as u64);
-            uses_mapping = reserve(ready).or_else(|_| {
-                ready = needed; // A nearly full disk may still have room for this batch.
-                reserve(ready)
-            })?;
-            if uses_mapping {
-                state.writer.reserved_bytes = ready;
-            }
+            uses_mapping =
+                state.reserve(&*file, reserved.min(needed - 1)..ready).or_else(|_| {
+                    ready = needed; // A nearly full disk may still have room for this batch.
+                    state.reserve(&*file, state.summary.size..ready)
+                })?;
         }
 
         let pace = match step {

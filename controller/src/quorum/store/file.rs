@@ -6,12 +6,14 @@
 //! synced before the file gets its name, and is never torn.
 
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use host::files::{File, FileSystem, Open};
 use host::sealed::{Format, naming};
+use host::{Fault, failed_sync};
 use tracing::info;
 
 use super::{Contents, Record, damaged, reader, writer};
@@ -33,13 +35,20 @@ impl LogFile {
         let path = dir.join(NAME);
         let recover = |file: Arc<dyn File>| {
             let bytes = Bytes::from(file.read_all()?);
-            let (contents, end) = replay(&bytes)?;
+            let (contents, last) = replay(&bytes)?;
+            let end = last.end;
             if end < bytes.len() {
                 file.set_size(end as u64)?;
                 let torn = bytes.len() - end;
                 info!("cut {torn} bytes off {}: its last write was not finished", path.display());
             }
-            // A killed process leaves writes that can be read and are not yet durable.
+            // A killed process leaves a frame that can be read and is not yet durable. After a
+            // failed sync it even counts as written, so no sync would take it unless it is again.
+            match file.write_all_at(&bytes[last.clone()], last.start as u64) {
+                // Only a file system that copies on write needs room for this.
+                Err(error) if Fault::of(&error) == Fault::FullDisk => {}
+                outcome => outcome?,
+            }
             file.sync()?;
             files.sync_dir(dir)?;
             Ok(Some((Self { path: path.clone(), file, end: end as u64 }, contents)))
@@ -59,9 +68,10 @@ impl LogFile {
             file.set_size(0)?;
             file.write_all_at(&FORMAT.seal(&[]), 0)?;
             let mut log = Self { path: path.clone(), file, end: FILE_HEADER_BYTES as u64 };
-            log.write_frame(records)?;
+            // Half a draft would keep the last room on a full disk.
+            log.write_frame(records).inspect_err(|_| drop(log.file.set_size(0)))?;
             files.rename(&draft, &path)?;
-            files.sync_dir(dir).map(|()| log)
+            files.sync_dir(dir).map_err(failed_sync).map(|()| log)
         };
         create().map_err(|error| naming(&path, &error))
     }
@@ -79,7 +89,7 @@ impl LogFile {
         let frame = [&header[..], &body].concat();
         self.file.write_all_at(&frame, self.end)?;
         self.end += frame.len() as u64;
-        self.file.sync()
+        self.file.sync().map_err(failed_sync)
     }
 }
 
@@ -112,14 +122,15 @@ fn whole_frame(bytes: &[u8], position: usize) -> Option<usize> {
     (crc32fast::hash(bytes.get(position + FRAME_HEADER_BYTES..end)?) == body_crc).then_some(end)
 }
 
-/// The contents, and where the intact frames end.
-fn replay(bytes: &Bytes) -> io::Result<(Contents, usize)> {
+/// The contents, and the last intact frame.
+fn replay(bytes: &Bytes) -> io::Result<(Contents, Range<usize>)> {
     FORMAT.unseal(bytes.get(..FILE_HEADER_BYTES).unwrap_or(bytes))?;
     let (mut contents, mut position) = (Contents::default(), FILE_HEADER_BYTES);
+    let mut last_start = position;
     while let Some(end) = whole_frame(bytes, position) {
         apply_frame(&mut contents, bytes.slice(position + FRAME_HEADER_BYTES..end))
             .map_err(|what| damaged(format!("at byte {position}, {what}")))?;
-        position = end;
+        (last_start, position) = (position, end);
     }
     let was_synced = position == FILE_HEADER_BYTES
         || match read_frame_header(bytes, position) {
@@ -129,7 +140,7 @@ fn replay(bytes: &Bytes) -> io::Result<(Contents, usize)> {
     if was_synced {
         return Err(damaged(format!("wrong checksum at byte {position}, which had been synced")));
     }
-    Ok((contents, position))
+    Ok((contents, last_start..position))
 }
 
 fn apply_frame(contents: &mut Contents, body: Bytes) -> Result<(), &'static str> {

@@ -5,13 +5,15 @@ use std::mem::take;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use host::Host;
 use host::files::FileSystem;
+use host::{Ballast, Host, failed_sync};
 use parking_lot::Mutex;
 use protocol::node::{Ballot, EntryId};
 use tokio::sync::{Notify, oneshot};
+use tokio::time::sleep;
 
 use super::contents::Standing;
+use super::room::{Next, Patience, RETRY_INTERVAL};
 use super::{Contents, LogFile, Record};
 
 type Waiter = Box<dyn FnOnce(io::Result<()>) + Send>;
@@ -21,6 +23,8 @@ pub struct Log {
     dir: PathBuf,
     state: Mutex<State>,
     has_work: Notify,
+    ballast: Arc<Ballast>,
+    pub patience: Patience,
 }
 
 struct State {
@@ -42,8 +46,14 @@ impl Log {
         let (synced_standing, is_closed) = (contents.standing, false);
         let state =
             State { contents, file, unwritten, is_outdated, waiters, synced_standing, is_closed };
-        let (host, dir) = (host.clone(), dir.to_owned());
-        Arc::new(Self { host, dir, state: Mutex::new(state), has_work: Notify::new() })
+        Arc::new(Self {
+            host: host.clone(),
+            dir: dir.to_owned(),
+            state: Mutex::new(state),
+            has_work: Notify::new(),
+            ballast: Ballast::new(host.files.clone(), dir),
+            patience: Patience::default(),
+        })
     }
 
     pub fn read<R>(&self, look: impl FnOnce(&Contents) -> R) -> R {
@@ -114,9 +124,18 @@ impl Log {
         receiver.await.unwrap_or_else(|_| Err(closed()))
     }
 
-    /// Whatever comes in during one sync shares the next. A failure halts the node.
+    /// Whatever comes in during one sync shares the next. It waits out a full disk, and any other
+    /// failure halts the node.
     pub async fn write_forever(self: Arc<Self>) {
         let _closes = Closes(&self);
+        tokio::select! {
+            biased;
+            () = self.write_changes() => {}
+            () = self.keep_ballast() => {}
+        }
+    }
+
+    async fn write_changes(&self) {
         loop {
             self.has_work.notified().await;
             let (file, records, waiters, standing) = {
@@ -128,45 +147,74 @@ impl Log {
                 (file, records, take(&mut state.waiters), state.contents.standing)
             };
             let written = match file {
-                Some(file) if records.is_empty() => Ok(file),
-                file => {
-                    let (files, dir) = (self.host.files.clone(), self.dir.clone());
-                    self.host.blocking(move || persist(&*files, &dir, file, &records)).await
-                }
+                Some(file) if records.is_empty() => Some(file),
+                file => self.persist_patiently(file, records).await,
             };
-            match written {
-                Ok(file) => {
-                    let mut state = self.state.lock();
-                    (state.file, state.synced_standing) = (Some(file), standing);
-                }
-                Err(error) => {
-                    self.host.halt(format!(
-                        "cannot write the quorum's log ({error}): free space or repair the disk, \
-                         then restart this node"
-                    ));
-                    return waiters.into_iter().for_each(|done| done(Err(closed())));
-                }
+            let Some(file) = written else {
+                return waiters.into_iter().for_each(|done| done(Err(closed())));
+            };
+            {
+                let mut state = self.state.lock();
+                (state.file, state.synced_standing) = (Some(file), standing);
             }
             waiters.into_iter().for_each(|done| done(Ok(())));
         }
     }
+
+    /// Each attempt writes the same bytes to the same place, so it covers what the last one left.
+    async fn persist_patiently(
+        &self,
+        mut file: Option<LogFile>,
+        mut records: Vec<Record>,
+    ) -> Option<LogFile> {
+        for attempt in 0.. {
+            let (files, dir) = (self.host.files.clone(), self.dir.clone());
+            let ballast = self.ballast.clone();
+            let write = move || {
+                (ballast.with_room(|| persist(&*files, &dir, &mut file, &records)), file, records)
+            };
+            let outcome;
+            (outcome, file, records) = self.host.blocking(write).await;
+            let Err(error) = outcome else { return file };
+            match self.patience.after("log", &error, attempt).await {
+                Next::Retry => continue,
+                Next::GiveUp => {}
+                Next::Halt => self.host.halt(format!(
+                    "cannot write the quorum's log ({error}): repair the disk, then restart this node"
+                )),
+            }
+            break;
+        }
+        None
+    }
+
+    /// Its errors decide nothing: the log's own writes find out what the disk is worth.
+    async fn keep_ballast(&self) {
+        let mut is_whole = false;
+        loop {
+            if !is_whole || self.ballast.is_disk_full() {
+                let ballast = self.ballast.clone();
+                is_whole = self.host.blocking(move || ballast.restore()).await.is_ok();
+            }
+            sleep(RETRY_INTERVAL).await;
+        }
+    }
 }
 
+/// Appends to `file`, or makes it if there is none.
 fn persist(
     files: &dyn FileSystem,
     dir: &Path,
-    file: Option<LogFile>,
+    file: &mut Option<LogFile>,
     records: &[Record],
-) -> io::Result<LogFile> {
-    if let Some(mut file) = file {
-        return file.append(records).map(|()| file);
+) -> io::Result<()> {
+    if let Some(file) = file {
+        return file.append(records);
     }
-    let file = LogFile::create(files, dir, records)?;
+    *file = Some(LogFile::create(files, dir, records)?);
     // The directory itself may be new.
-    match dir.parent().filter(|parent| *parent != Path::new("")) {
-        Some(parent) => files.sync_dir(parent).map(|()| file),
-        None => Ok(file),
-    }
+    let parent = dir.parent().filter(|parent| *parent != Path::new(""));
+    parent.map_or(Ok(()), |parent| files.sync_dir(parent).map_err(failed_sync))
 }
 
 fn closed() -> io::Error {

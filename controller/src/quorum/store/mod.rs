@@ -1,8 +1,10 @@
-//! The voter's two files: `log`, which holds its entries and promises, and `snapshot`.
+//! The voter's two files: `log`, which holds its entries and promises, and `snapshot`. A
+//! ballast beside them lets the log grow for a while on a full disk.
 
 mod contents;
 mod file;
 mod log;
+mod room;
 mod snapshots;
 #[cfg(test)]
 mod tests;

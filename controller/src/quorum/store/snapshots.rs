@@ -11,6 +11,7 @@ use host::{Host, Watch};
 use protocol::node::{EntryId, SnapshotHead};
 use tokio::sync::{Mutex, Notify};
 
+use super::room::{Next, Patience};
 use super::{damaged, reader, writer};
 use crate::quorum::{QuorumConfig, check};
 
@@ -43,6 +44,7 @@ pub struct Snapshots {
     dir: PathBuf,
     pub after_bytes: u64,
     pub is_due: Notify,
+    pub patience: Patience,
     /// The one in the file.
     current: Watch<Option<Snapshot>>,
     /// One of our own and one from the leader can be ready at the same time. True once closed.
@@ -56,6 +58,7 @@ impl Snapshots {
             dir: config.dir.clone(),
             after_bytes: config.snapshot_after_bytes,
             is_due: Notify::new(),
+            patience: Patience::default(),
             current: Watch::new(current),
             saving: Mutex::new(false),
         })
@@ -70,7 +73,8 @@ impl Snapshots {
         self.current.wait_until(|current| covers(current, id)).await;
     }
 
-    /// Replaces the file, unless that is newer. A failure halts the node.
+    /// Replaces the file, unless that is newer. It waits out a full disk, and any other failure halts
+    /// the node.
     pub async fn save(&self, snapshot: Snapshot) -> io::Result<()> {
         let is_closed = self.saving.lock().await;
         if *is_closed {
@@ -79,13 +83,21 @@ impl Snapshots {
         if self.current.read(|current| covers(current, snapshot.head.last)) {
             return Ok(());
         }
-        let (files, dir, saved) = (self.host.files.clone(), self.dir.clone(), snapshot.clone());
-        self.host.blocking(move || write(&*files, &dir, &saved)).await.inspect_err(|error| {
-            self.host.halt(format!(
-                "cannot write the quorum's snapshot ({error}): free space or repair the disk, then \
-                 restart this node"
-            ));
-        })?;
+        for attempt in 0.. {
+            let (files, dir, saved) = (self.host.files.clone(), self.dir.clone(), snapshot.clone());
+            let Err(error) = self.host.blocking(move || write(&*files, &dir, &saved)).await else {
+                break;
+            };
+            match self.patience.after("snapshot", &error, attempt).await {
+                Next::Retry => continue,
+                Next::GiveUp => {}
+                Next::Halt => self.host.halt(format!(
+                    "cannot write the quorum's snapshot ({error}): repair the disk, then restart \
+                     this node"
+                )),
+            }
+            return Err(error);
+        }
         self.current.set(Some(snapshot));
         Ok(())
     }

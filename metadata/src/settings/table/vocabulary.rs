@@ -17,7 +17,7 @@ pub(super) const COMPACTION: Support = NoEffect("nothing is compacted yet");
 pub(super) const DELETION: Support =
     NoEffect("a dropped segment stays readable for as long as a reply holds it");
 pub(super) const DIRECTORIES: Support =
-    NoEffect("log directories cannot be taken out of service singly");
+    NoEffect("a log directory takes new partitions unless it is full or has failed");
 pub(super) const FOLLOWERS: Support =
     NoEffect("a follower keeps one fetch stream to each leader, and paces it itself");
 pub(super) const GROUPS: Support = NoEffect("there are no consumer groups yet");
