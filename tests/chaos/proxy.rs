@@ -51,7 +51,8 @@ pub enum Flow {
 pub type Lane = (Route, Flow);
 
 pub struct Proxy {
-    runtime: Runtime,
+    /// One for each port. On a busy machine, a single thread would hold up Raft behind the clients.
+    runtimes: Vec<Runtime>,
     shared: Arc<Shared>,
 }
 
@@ -70,20 +71,21 @@ impl Proxy {
             times_held: AtomicUsize::new(0),
             connections_reset: AtomicUsize::new(0),
         };
-        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        Self { runtime, shared: Arc::new(shared) }
+        Self { runtimes: Vec::new(), shared: Arc::new(shared) }
     }
 
     /// Carries connections from `front` to the port of node `to`, which is at `back`.
-    pub fn forward(&self, front: SocketAddr, back: SocketAddr, to: i32, port: Port) {
-        let listener = self.runtime.block_on(TcpListener::bind(front)).unwrap();
+    pub fn forward(&mut self, front: SocketAddr, back: SocketAddr, to: i32, port: Port) {
+        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let listener = runtime.block_on(TcpListener::bind(front)).unwrap();
         let shared = self.shared.clone();
-        self.runtime.spawn(async move {
+        runtime.spawn(async move {
             loop {
                 let (near, _) = listener.accept().await.expect("the proxy cannot accept");
                 tokio::spawn(shared.clone().serve(near, back, to, port));
             }
         });
+        self.runtimes.push(runtime);
     }
 
     /// Opens all other lanes.
@@ -178,7 +180,7 @@ fn a_partition_is_silence_for_one_dialler_and_a_dead_node_is_a_refusal() {
     use crate::support::{Cluster, Connection, Role};
 
     let mut cluster = Cluster::start(&[Role::Combined], &[]);
-    let (proxy, front) = (Proxy::new(), cluster.sandbox.address());
+    let (mut proxy, front) = (Proxy::new(), cluster.sandbox.address());
     proxy.forward(front, cluster.brokers[&1], 1, Port::Broker);
     let hello = |id| Hello { node_id: protocol::BrokerId(id), ..Default::default() };
     let greet = |connection: io::Result<Connection>, id| {

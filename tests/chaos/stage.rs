@@ -35,7 +35,7 @@ pub struct Stage {
 
 impl Stage {
     pub fn start() -> Self {
-        let (mut cluster, proxy) = (Cluster::new(ROLES, SETTINGS), Proxy::new());
+        let (mut cluster, mut proxy) = (Cluster::new(ROLES, SETTINGS), Proxy::new());
         let mut fronts = |backs: &BTreeMap<i32, SocketAddr>, port| {
             BTreeMap::from_iter(backs.iter().map(|(&id, &back)| {
                 let front = cluster.sandbox.address();
