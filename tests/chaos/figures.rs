@@ -107,7 +107,7 @@ impl Figures {
         }
         let on_leaders = self.by_target.get(&Target::Leader).copied().unwrap_or(0);
         demand("faults with writes in flight", self.with_writes_in_flight, faults / 3);
-        demand("faults with another in force", self.with_another_in_force, faults / 10);
+        demand("faults with another in force", self.with_another_in_force, faults / 25);
         demand("leaders hit owing a reply", self.leaders_hit_owing_a_reply, on_leaders / 10);
         demand("records acknowledged", self.records_acknowledged, faults * 10);
         demand("records consumed", self.records_consumed, self.records_acknowledged / 2);

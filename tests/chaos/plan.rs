@@ -75,6 +75,8 @@ pub struct Fault {
 #[derive(Clone, Copy)]
 enum Card {
     One(Kind, Target),
+    /// It stays paused until it is fenced, however long that takes.
+    FrozenLeader,
     /// The quorum goes while all else is well, so that writes must go on.
     QuietOutage,
     /// The ISR dwindles to its leader, which then crashes. Only the ELR is left.
@@ -97,7 +99,6 @@ const OTHERS: &[Card] = {
         One(Terminate, Any),
         One(ShortPause, Leader),
         One(ShortPause, Any),
-        One(LongPause, Leader),
         One(LongPause, ActiveController),
         One(TwoWayPartition, Leader),
         One(TwoWayPartition, ActiveController),
@@ -109,7 +110,6 @@ const OTHERS: &[Card] = {
         One(ClientPartition, Broker),
         One(Reset, Leader),
         One(Reset, ActiveController),
-        One(Reset, Any),
         One(LostTail, Leader),
         One(LostTail, Broker),
         One(WipedBroker, Leader),
@@ -118,6 +118,7 @@ const OTHERS: &[Card] = {
         One(QuorumKilled, Majority),
         One(QuorumPaused, Majority),
         One(QuorumCutOff, Majority),
+        FrozenLeader,
         QuietOutage,
         LastLeaderCrashes,
         LastLeaderCrashes,
@@ -174,6 +175,7 @@ impl Plan {
                 ];
                 vec![(kind, target, random.pick(moments.as_flattened()))]
             }
+            Card::FrozenLeader => vec![(LongPause, Leader, Healed), (Reset, Any, AfterElection)],
             Card::QuietOutage => {
                 vec![(random.pick(&[QuorumKilled, QuorumPaused, QuorumCutOff]), Majority, Healed)]
             }
@@ -202,8 +204,8 @@ impl Plan {
         const LONG: (u64, usize) = (1300, 600);
         let (least_ms, spread_ms) = match kind {
             Reset => (0, 1),
-            // The scene has waited for the fence already.
-            LongPause if target == Target::Follower => MEDIUM,
+            // The scene has already waited for the node to lose its seats.
+            LongPause if target != Target::ActiveController => MEDIUM,
             Kill | Terminate | LostTail | WipedBroker | WipedVoter => {
                 self.random.pick(&[SHORT, SHORT, MEDIUM])
             }
