@@ -1,0 +1,116 @@
+//! Syncs that fail once. The next would succeed, without writing what the first has lost.
+
+use std::io::{self, ErrorKind};
+use std::sync::mpsc;
+use std::thread;
+
+use host::Fault;
+use protocol::messages::{
+    CreateTopicsRequest, NewTopic, ProducePartition, ProduceRequest, ProduceTopic,
+};
+use protocol::records::Batch;
+use protocol::{BrokerId, ErrorCode, LeaderEpoch, PartitionId, Uuid};
+use storage::{Limits, Log, LogConfig, LogName, Storage};
+
+use crate::checks::{ENDLESS_SESSION, await_log_end, numbered};
+use crate::failed::{add_log_dir, await_offline};
+use crate::faulty_files::{FaultyFiles, InnerNode};
+use crate::support::{ACKS_ALL, Client, Cluster, Role, batch, wait_until};
+
+/// The error that most invites another try.
+fn no_room() -> io::Error {
+    ErrorKind::StorageFull.into()
+}
+
+#[test]
+fn a_failed_sync_fails_its_directory_and_the_next_start_trusts_only_the_disk() {
+    let roles = [Role::Broker, Role::Broker, Role::Controller];
+    let mut cluster = Cluster::new(&roles, &[ENDLESS_SESSION]);
+    let (second, files) = (add_log_dir(&cluster), FaultyFiles::default());
+    cluster.start_node(3);
+    cluster.start_node(2);
+    let node = InnerNode::start(cluster.file(1), &files);
+    let client = Client::new([cluster.brokers[&1]]);
+    client.await_brokers(2);
+    let synced = client.create_topic("synced", &[&[1], &[1]], &["flush.messages=1"]);
+    synced.iter().for_each(|partition| client.write(partition, &numbered(0..3)));
+    let awaited = client.create_topic("awaited", &[&[1, 2], &[1, 2]], &[]).remove(1);
+    client.write(&awaited, &numbered(0..3));
+
+    cluster.process(2).pause();
+    let mut waiting = cluster.connect(1);
+    waiting.send_batch(&awaited, ACKS_ALL, &batch(&["waits for node 2"], None)).unwrap();
+    await_log_end(&cluster, 1, &awaited, 4);
+
+    files.fail_sync(&second.join("synced-1"), no_room);
+    let records = Some(batch(&["never synced"], None));
+    let partitions = vec![ProducePartition { index: 1, records }];
+    let topics = vec![ProduceTopic { name: "synced".into(), partitions, ..Default::default() }];
+    let request = ProduceRequest { acks: 1, timeout_ms: 200, topics, ..Default::default() };
+    let unsynced = cluster.connect(1).call(&request, 9).unwrap().topics[0].partitions[0].error;
+    assert!(unsynced.is_error(), "it was acknowledged");
+    let waited = waiting.receive_produced().unwrap().topics[0].partitions[0].error;
+    assert_eq!(waited, ErrorCode::KAFKA_STORAGE_ERROR);
+    await_offline(&cluster, &awaited, 2, &[1]);
+    await_offline(&cluster, &synced[1], BrokerId::NONE.0, &[1]);
+    cluster.process(2).resume();
+    client.write(&synced[0], &numbered(3..6));
+
+    node.stop().unwrap();
+    assert!(!second.join("clean-shutdown").exists());
+    assert!(files.dropped_from_cache.lock().is_empty());
+    let node = InnerNode::start(cluster.file(1), &files);
+    let dropped = files.dropped_from_cache.lock().clone();
+    assert!(dropped.contains(&second.join("synced-1/00000000000000000000.log")), "{dropped:?}");
+    assert!(dropped.iter().all(|path| path.starts_with(&second)), "{dropped:?}");
+    assert_eq!(client.read(&synced[1])[..3], numbered(0..3));
+    client.await_isr(&awaited, &[1, 2]);
+    node.stop().unwrap();
+}
+
+#[test]
+fn a_failed_sync_of_the_quorums_log_stops_the_node() {
+    let (cluster, files) = (Cluster::new(&[Role::Combined], &[]), FaultyFiles::default());
+    let node = InnerNode::start(cluster.file(1), &files);
+    files.fail_sync(&cluster.data_dir(1).join("__cluster_metadata"), no_room);
+    let topics = vec![NewTopic { name: "events".into(), ..Default::default() }];
+    let mut connection = cluster.connect(1);
+    connection.send(&CreateTopicsRequest { topics, ..Default::default() }, 5).unwrap();
+    let error = node.await_end().unwrap_err().to_string();
+    assert!(error.contains("cannot write the quorum's log"), "{error}");
+}
+
+#[test]
+fn no_flush_succeeds_beside_or_after_one_that_fails() {
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let (dir, files) = (tempfile::tempdir().unwrap(), FaultyFiles::default());
+    let limits = Limits { max_open_files: 8, max_mappings: 8 };
+    let storage = Storage::new(runtime.block_on(async { files.host() }), limits);
+    let partition = PartitionId { topic: Uuid(7), index: 0 };
+    let name = LogName { topic: "events".into(), partition };
+    let mut log = Log::create(&storage, dir.path(), name, LogConfig::default());
+    let bytes = batch(&["record"], None);
+    let mut record = Batch::parse(&bytes).unwrap();
+    (record.header.base_offset, record.header.leader_epoch) = (log.end(), LeaderEpoch(0));
+    log.append(&record).unwrap();
+
+    // The kernel tells only the first of two, and its thread may be slow to pass that on.
+    let ((entered, has_entered), (release, is_released)) = (mpsc::channel(), mpsc::channel::<()>());
+    files.fail_sync(dir.path(), move || {
+        entered.send(()).unwrap();
+        let _ = is_released.recv();
+        no_room()
+    });
+    let (first, second) = (log.flush(), log.flush());
+    let first = thread::spawn(move || first.run());
+    has_entered.recv().unwrap();
+    let syncs_before = files.syncs();
+    let second = thread::spawn(move || second.run());
+    // Those of the segment, of the topic file and of two directories.
+    wait_until("the second flush to have done its own part", || files.syncs() == syncs_before + 4);
+    drop(release);
+
+    for outcome in [first.join().unwrap(), second.join().unwrap(), log.flush().run(), log.close()] {
+        assert_eq!(Fault::of(&outcome.unwrap_err()), Fault::Failure);
+    }
+}
