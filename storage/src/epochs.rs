@@ -1,5 +1,7 @@
 //! Where each leader epoch's batches begin.
 
+use std::ops::Range;
+
 use bytes::{Buf, BufMut};
 use protocol::messages::EpochEnd;
 use protocol::records::BatchHeader;
@@ -8,7 +10,7 @@ use protocol::{LeaderEpoch, Offset};
 use crate::encoding::{Decoded, get_list, put_list};
 
 /// Epochs and their first offsets, both rising.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Epochs(Vec<(LeaderEpoch, Offset)>);
 
 impl Epochs {
@@ -17,8 +19,39 @@ impl Epochs {
     }
 
     pub fn record(&mut self, header: &BatchHeader) {
-        if header.leader_epoch > self.last() {
-            self.0.push((header.leader_epoch, header.base_offset));
+        self.begin(header.leader_epoch, header.base_offset);
+    }
+
+    pub fn begin(&mut self, epoch: LeaderEpoch, first: Offset) {
+        if epoch > self.last() {
+            self.0.push((epoch, first));
+        }
+    }
+
+    /// Whether a stored batch can have its epoch. Before the first known one, only the order tells.
+    pub fn allow(&self, header: &BatchHeader) -> bool {
+        match self.at(header.last_offset()) {
+            LeaderEpoch::NONE => self.0.first().is_none_or(|first| header.leader_epoch <= first.0),
+            epoch => header.leader_epoch == epoch,
+        }
+    }
+
+    /// The epoch at `offset`, or else the first, and where the next begins.
+    pub fn span_at(&self, offset: Offset) -> (LeaderEpoch, Offset) {
+        let next = self.begun_by(offset).max(1);
+        (
+            self.0.get(next - 1).map_or(LeaderEpoch::NONE, |&(epoch, _)| epoch),
+            self.0.get(next).map_or(Offset(i64::MAX), |&(_, first)| first),
+        )
+    }
+
+    /// Takes the epochs within `offsets` from `new`.
+    pub fn splice(&mut self, offsets: Range<Offset>, new: &Self) {
+        let going_on = (self.at(offsets.end), offsets.end);
+        let later = self.0.split_off(self.begun_by(offsets.end));
+        self.0.retain(|&(_, first)| first < offsets.start);
+        for &(epoch, first) in new.0.iter().chain([&going_on]).chain(&later) {
+            self.begin(epoch, first);
         }
     }
 

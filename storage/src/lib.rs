@@ -1,7 +1,8 @@
-//! One partition's log: segments, indexes, epochs, producers, recovery and retention.
+//! One partition's log: segments, indexes, epochs, producers, recovery, retention and repair.
 //!
 //! Calls marked *blocking* belong off the workers. No other call syncs, deletes a file or reads cold
-//! data; such work is handed back as a [`Chore`], [`Flush`], [`ColdRead`] or [`TimeSearch`].
+//! data; such work is handed back as a [`Chore`], [`Flush`], [`ColdRead`], [`TimeSearch`],
+//! [`Scrub`] or [`Rewrite`].
 //!
 //! Invariants:
 //! - The segments' batches are the only truth. Indexes and snapshots can be rebuilt from them.
@@ -9,18 +10,23 @@
 //!   earlier has lost data, and whatever it holds beyond that offset was cut.
 //! - A byte that a reader may have seen is never overwritten, nor its file shrunk under a view.
 //! - A snapshot vouches only for synced bytes, and is gone before any of them is replaced.
+//! - Damage costs only the batches that it touches, and their bytes are first kept aside.
 //! - Bytes from a file give a `Result`, never a panic.
 
+mod aside;
 mod chore;
 mod config;
 mod data_dir;
 mod directory;
 mod encoding;
 mod epochs;
+mod holes;
 mod log;
 mod names;
 mod pool;
 mod producers;
+mod rewrite;
+mod scrub;
 mod search;
 mod segment;
 mod snapshot;
@@ -28,9 +34,12 @@ mod snapshot;
 pub use chore::{Chore, Flush};
 pub use config::LogConfig;
 pub use data_dir::{Checkpoint, DataDir, DirIdentity};
-pub use log::{Log, Recovery};
+pub use holes::{Hole, is_in_hole};
+pub use log::{Log, Offer, Recovery};
 pub use names::LogName;
 pub use pool::{Limits, Storage};
 pub use producers::Duplicate;
+pub use rewrite::{Patch, Rewrite, Rewritten};
+pub use scrub::{Scrub, Scrubbed};
 pub use search::{Found, TimeQuery, TimeSearch};
 pub use segment::{ColdRead, Read, Slice};

@@ -33,6 +33,17 @@ struct Written {
     last_offset_delta: i32,
 }
 
+impl Written {
+    fn of(header: &BatchHeader) -> Option<Self> {
+        (header.base_sequence >= 0 && !header.is_control()).then_some(Self {
+            base_offset: header.base_offset,
+            max_timestamp: header.max_timestamp,
+            base_sequence: header.base_sequence,
+            last_offset_delta: header.last_offset_delta,
+        })
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 struct Producer {
     epoch: i16,
@@ -138,14 +149,33 @@ impl Producers {
             (producer.epoch, producer.count) = (header.producer_epoch, 0);
         }
         (producer.idle_since_ms, producer.last_base_offset) = (ACTIVE, base_offset);
-        if header.base_sequence >= 0 && !header.is_control() {
-            producer.push(Written {
-                base_offset,
-                max_timestamp: header.max_timestamp,
-                base_sequence: header.base_sequence,
-                last_offset_delta: header.last_offset_delta,
-            });
+        if let Some(batch) = Written::of(header) {
+            producer.push(batch);
         }
+    }
+
+    /// Learns of a batch that was missing when later ones were recorded.
+    pub fn record_late(&mut self, header: &BatchHeader) {
+        let known = self.by_id.get_mut(&header.producer_id);
+        match known.filter(|known| known.last_base_offset >= header.base_offset) {
+            None => self.record(header),
+            Some(known) if known.epoch == header.producer_epoch => {
+                let mut batches = known.batches().to_vec();
+                batches.extend(Written::of(header));
+                batches.sort_by_key(|batch| batch.base_offset);
+                batches.dedup_by_key(|batch| batch.base_offset);
+                known.count = 0;
+                batches.into_iter().for_each(|batch| known.push(batch));
+            }
+            Some(_) => {}
+        }
+        // Its steps back lead to states without this batch.
+        self.trail.clear();
+    }
+
+    /// Whether the producer's last batch is at or above `offset`.
+    pub fn has_written_since(&self, id: i64, offset: Offset) -> bool {
+        self.by_id.get(&id).is_some_and(|known| known.last_base_offset >= offset)
     }
 
     /// Gives up the cheap way back to anything below `offset`.

@@ -6,6 +6,7 @@ use std::ops::Range;
 use protocol::records::{BatchHeader, NO_TIMESTAMP, Records};
 use protocol::{LeaderEpoch, Offset};
 
+use crate::holes::Hole;
 use crate::segment::{Scan, Segment};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,12 +28,15 @@ pub struct TimeSearch {
     pub(crate) query: TimeQuery,
     pub(crate) offsets: Range<Offset>,
     pub(crate) segments: Vec<Segment>,
+    /// The first among the offsets, which then end before it.
+    pub(crate) hole: Option<Hole>,
 }
 
 impl TimeSearch {
     /// Blocking.
     pub fn run(self) -> io::Result<Option<Found>> {
         let target = match self.query {
+            TimeQuery::Max if self.hole.is_some() => return self.found_nothing(),
             TimeQuery::AtOrAfter(target) => target,
             TimeQuery::Max => {
                 let mut max = NO_TIMESTAMP;
@@ -50,7 +54,11 @@ impl TimeSearch {
                 return Ok(Some(found));
             }
         }
-        Ok(None)
+        self.found_nothing()
+    }
+
+    fn found_nothing(&self) -> io::Result<Option<Found>> {
+        self.hole.as_ref().map_or(Ok(None), |hole| Err(hole.error()))
     }
 
     fn first_in(&self, segment: &Segment, target: i64) -> io::Result<Option<Found>> {
@@ -121,7 +129,10 @@ impl TimeSearch {
 /// A file that shrank under the search is no fault of the disk.
 fn unless_cut<T>(segment: &Segment, outcome: io::Result<Option<T>>) -> io::Result<Option<T>> {
     match outcome {
+        Ok(None) | Err(_) if segment.file.is_replaced() => {
+            Err(io::Error::new(io::ErrorKind::Interrupted, "a repair has replaced a segment"))
+        }
         Err(_) if segment.file.summary().size < segment.summary.size => Ok(None),
-        outcome => outcome,
+        outcome => outcome.inspect_err(|_| segment.file.suspect()),
     }
 }

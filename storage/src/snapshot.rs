@@ -9,6 +9,7 @@ use protocol::Offset;
 use crate::directory::Directory;
 use crate::encoding::{damage, get_list, put_list, read_sealed};
 use crate::epochs::Epochs;
+use crate::holes::Hole;
 use crate::names::FileName;
 use crate::producers::Producers;
 use crate::segment::Summary;
@@ -20,6 +21,7 @@ pub struct Snapshot {
     pub segments: Vec<Summary>,
     pub epochs: Epochs,
     pub producers: Producers,
+    pub holes: Vec<Hole>,
 }
 
 impl Snapshot {
@@ -29,12 +31,14 @@ impl Snapshot {
         segments: impl ExactSizeIterator<Item = Summary>,
         epochs: &Epochs,
         producers: &Producers,
+        holes: &[Hole],
     ) -> Vec<u8> {
         let mut payload = Vec::new();
         payload.put_i64(start.0);
         put_list(&mut payload, segments, |summary, to| summary.encode(to));
         epochs.encode(&mut payload);
         producers.encode(&mut payload);
+        Hole::encode_all(holes, &mut payload);
         FORMAT.seal(&payload)
     }
 
@@ -46,12 +50,15 @@ impl Snapshot {
                 segments: get_list(from, Summary::decode)?,
                 epochs: Epochs::decode(from)?,
                 producers: Producers::decode(from)?,
+                holes: Hole::decode_all(from)?,
             })
         })?;
         let snapshot = snapshot.ok_or_else(|| damage(&path, "it is missing"))?;
-        let segments = &snapshot.segments;
+        let Self { segments, holes, .. } = &snapshot;
         let is_whole = segments.last().is_some_and(|last| last.end == end)
-            && segments.windows(2).all(|pair| pair[0].end == pair[1].base);
+            && segments.windows(2).all(|pair| pair[0].end == pair[1].base)
+            && holes.iter().all(|hole| !hole.offsets.is_empty() && hole.offsets.end <= end)
+            && holes.is_sorted_by(|a, b| a.offsets.end <= b.offsets.start);
         if is_whole { Ok(snapshot) } else { Err(damage(&path, "its segments do not add up")) }
     }
 }

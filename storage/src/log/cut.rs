@@ -4,14 +4,26 @@ use std::io;
 use std::path::PathBuf;
 
 use protocol::Offset;
+use protocol::records::BatchHeader;
 use tracing::warn;
 
 use super::Log;
 use crate::encoding::{At, damage, is_damage};
+use crate::holes::StandIn;
 use crate::names::FileName;
 use crate::producers::Producers;
-use crate::segment::{Entry, Index, Scan, Segment, Summary};
+use crate::scrub::Finding;
+use crate::segment::{Entry, Index, Piece, Segment, Summary};
 use crate::snapshot::Snapshot;
+
+/// What a cut leaves of a segment.
+struct Kept {
+    summary: Summary,
+    /// Of the whole segment.
+    index: Index,
+    /// The first batch that goes, if it may begin below the cut.
+    next: Option<BatchHeader>,
+}
 
 impl Log {
     /// Blocking. Durably removes every batch with a record at or above `to`, so the log may end
@@ -24,9 +36,19 @@ impl Log {
             return self.reset(to);
         }
         let place = self.segments_ended_by(to);
-        let (kept, index) = keep_below(&self.segments[place], to)?;
+        let Kept { summary: kept, index, next } = match self.keep_below(place, to) {
+            Err(error) if is_damage(&error) => {
+                self.excise(to)?;
+                self.keep_below(place, to)?
+            }
+            kept => kept?,
+        };
         let end = kept.end;
-        if end <= self.start {
+        // A stand-in spans batches, of which those below `to` must keep their offsets.
+        let split =
+            next.and_then(|it| Some((StandIn::of(&it)?, it.base_offset..to, it.leader_epoch)));
+        let split = split.filter(|(_, offsets, _)| !offsets.is_empty());
+        if end <= self.start && split.is_none() {
             return self.reset(end);
         }
 
@@ -45,10 +67,18 @@ impl Log {
         recorded?;
 
         self.epochs.confine(self.start, end);
-        self.high_watermark = self.high_watermark.min(end);
-        if !self.producers.undo(end) {
+        let kept_end = if split.is_some() { to } else { end };
+        self.holes.retain(|hole| hole.offsets.start < kept_end);
+        self.holes.iter_mut().for_each(|hole| hole.offsets.end = hole.offsets.end.min(kept_end));
+        if let Some((kind, offsets, epoch)) = split {
+            self.append_stand_in(kind, offsets, epoch)?;
+            self.epochs.confine(self.start, to);
+            self.flush().run()?;
+        }
+        self.high_watermark = self.high_watermark.min(kept_end);
+        if !self.producers.undo(kept_end) {
             let replayed = self.replay_producers()?;
-            self.producers.repair(end, replayed);
+            self.producers.repair(kept_end, replayed);
         }
         Ok(())
     }
@@ -80,7 +110,7 @@ impl Log {
     }
 
     /// The producers at the log's end, from the newest usable snapshot and the batches after it.
-    fn replay_producers(&self) -> io::Result<Producers> {
+    fn replay_producers(&mut self) -> io::Result<Producers> {
         let (mut producers, mut from) = (Producers::default(), self.segments[0].summary.base);
         let points = self.directory.ledger.lock().snapshots.clone();
         for point in points.iter().rev().take_while(|point| point.offset >= from) {
@@ -92,15 +122,22 @@ impl Log {
                 }
             }
         }
-        for segment in &self.segments[self.segments_ended_by(from)..] {
-            let entry = segment.file.with_index(|index| index.floor(|it| it.offset <= from))?;
-            let mut scan = scan_from(segment, entry.ok_or_else(|| vanished(segment))?)?;
-            while let Some(header) = scan.advance()? {
-                if header.base_offset >= from {
-                    producers.record(&header);
+        for place in self.segments_ended_by(from)..self.segments.len() {
+            let segment = self.segments[place].clone();
+            let walk = segment.walk(from, self.epochs.clone())?;
+            let (mut walk, mut findings) = (walk.ok_or_else(|| vanished(&segment))?, Vec::new());
+            while let Some(piece) = walk.advance()? {
+                match piece {
+                    Piece::Batch(header) if header.base_offset >= from => producers.record(&header),
+                    Piece::Batch(_) => {}
+                    Piece::Damage(it) => {
+                        findings.push(Finding { offsets: it.offsets, why: Some(it.why) });
+                    }
                 }
             }
+            self.note_findings(&segment, &findings);
         }
+        self.holes.iter_mut().for_each(|hole| hole.is_blind |= hole.offsets.end > from);
         Ok(producers)
     }
 
@@ -137,25 +174,28 @@ impl Log {
         files.sync_dir(data_dir).at(data_dir)?;
         files.remove_dir_all(&aside).at(&aside)
     }
-}
 
-/// What is left of a segment without its batches that reach `to`, and its whole index.
-fn keep_below(segment: &Segment, to: Offset) -> io::Result<(Summary, Index)> {
-    let index = segment.file.with_index(Index::clone)?.ok_or_else(|| vanished(segment))?;
-    // One entry further back, so that the walk passes the last batch that stays.
-    let nearest = index.floor(|entry| entry.offset <= to);
-    let from = index.floor(|entry| entry.position < nearest.position);
-    let Entry { offset: end, position: size, max_timestamp } = from;
-    let mut kept = Summary { end, size, max_timestamp, ..segment.summary };
-    let mut scan = scan_from(segment, from)?;
-    while let Some(header) = scan.advance()?.filter(|header| header.next_offset() <= to) {
-        kept.record(&header);
+    /// Leaves out the segment's batches that reach `to`.
+    fn keep_below(&self, place: usize, to: Offset) -> io::Result<Kept> {
+        let segment = &self.segments[place];
+        let index = segment.file.with_index(Index::clone)?.ok_or_else(|| vanished(segment))?;
+        // One entry further back, so that the walk passes the last batch that stays.
+        let nearest = index.floor(|entry| entry.offset <= to);
+        let is_early = |entry: &Entry| entry.position < nearest.position;
+        let Entry { offset: end, position: size, max_timestamp } = index.floor(is_early);
+        let mut summary = Summary { end, size, max_timestamp, ..segment.summary };
+        let walk = segment.walk_by(Some(&index), is_early, self.epochs.clone())?;
+        let (mut walk, mut next) = (walk.ok_or_else(|| vanished(segment))?, None);
+        while summary.end < to && next.is_none() {
+            match walk.advance()? {
+                Some(Piece::Batch(header)) if header.next_offset() <= to => summary.record(&header),
+                Some(Piece::Batch(header)) => next = Some(header),
+                Some(Piece::Damage(it)) => return Err(damage(&segment.file.path(), it.why)),
+                None => break,
+            }
+        }
+        Ok(Kept { summary, index, next })
     }
-    Ok((kept, index))
-}
-
-fn scan_from(segment: &Segment, from: Entry) -> io::Result<Scan> {
-    segment.file.scan(from)?.ok_or_else(|| vanished(segment))
 }
 
 fn vanished(segment: &Segment) -> io::Error {

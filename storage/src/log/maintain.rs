@@ -172,7 +172,7 @@ impl Log {
         self.directory.ledger.lock().promised = self.end();
     }
 
-    fn plan_save(&self) -> Option<Save> {
+    pub(super) fn plan_save(&self) -> Option<Save> {
         let active = self.segments.last()?.summary;
         let summaries = self.segments.iter().map(|segment| segment.summary);
         self.promise();
@@ -181,7 +181,13 @@ impl Log {
             revision: self.revision,
             point: RecoveryPoint { offset: active.end, position: active.size },
             segments: self.segments.clone(),
-            snapshot: Snapshot::encode(self.start, summaries, &self.epochs, &self.producers),
+            snapshot: Snapshot::encode(
+                self.start,
+                summaries,
+                &self.epochs,
+                &self.producers,
+                &self.holes,
+            ),
         })
     }
 

@@ -3,21 +3,27 @@
 mod cut;
 mod maintain;
 mod recovery;
+mod repair;
+mod replace;
+mod tail;
 
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use protocol::messages::EpochEnd;
 use protocol::records::{Batch, BatchHeader, HEADER_BYTES};
-use protocol::{LeaderEpoch, Offset, Refusal};
+use protocol::{ErrorCode, LeaderEpoch, Offset, Refusal};
 
 pub use recovery::Recovery;
+pub use repair::Offer;
 
 use crate::directory::Directory;
 use crate::encoding::At;
 use crate::epochs::Epochs;
+use crate::holes::{Hole, StandIn};
 use crate::names::FileName;
 use crate::producers::Producers;
 use crate::segment::{Segment, Summary, Tidying, Wanted, check_offsets};
@@ -33,6 +39,10 @@ pub struct Log {
     high_watermark: Offset,
     epochs: Epochs,
     producers: Producers,
+    /// In order, and none wholly below the start.
+    holes: Vec<Hole>,
+    /// Damage below the start loses no record, but a read may have to step over it.
+    obstacle: Option<Offset>,
     /// Rises with each change that a snapshot should record.
     revision: u64,
     /// A random number that sets the active segment's share of `segment_jitter_ms`.
@@ -53,6 +63,8 @@ impl Log {
             high_watermark: Offset(0),
             epochs: Epochs::default(),
             producers: Producers::default(),
+            holes: Vec::new(),
+            obstacle: None,
             revision: 0,
             jitter: 0,
             tidyings: Vec::new(),
@@ -102,7 +114,19 @@ impl Log {
 
     /// Applies Kafka's rules for idempotent producers. `Some` if the batch is already stored.
     pub fn check_sequence(&self, header: &BatchHeader) -> Result<Option<Duplicate>, Refusal> {
-        self.producers.check(header, self.end() == Offset(0))
+        let verdict = self.producers.check(header, self.end() == Offset(0));
+        let Some(blind) = self.holes.iter().rfind(|hole| hole.is_blind) else { return verdict };
+        let is_known = self.producers.has_written_since(header.producer_id, blind.offsets.end);
+        match verdict {
+            Ok(Some(_)) => verdict,
+            Ok(None) if is_known || !header.has_producer() => verdict,
+            // The batch, or the one before it, may be in the hole.
+            _ => Err(ErrorCode::KAFKA_STORAGE_ERROR.because(format!(
+                "The sequence of producer {} cannot be checked: {}.",
+                header.producer_id,
+                blind.error()
+            ))),
+        }
     }
 
     /// Stores a batch whose offset and leader epoch are set, and whose checksum is verified. It may
@@ -110,7 +134,7 @@ impl Log {
     pub fn append(&mut self, batch: &Batch<'_>) -> io::Result<()> {
         let header = &batch.header;
         if let Err(why) = self.check(batch) {
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, why)).at(&self.directory.path);
+            return self.append_unfit(header, why);
         }
         if self.segments.last().is_none_or(|active| self.must_roll(&active.summary, header)) {
             self.roll()?;
@@ -122,6 +146,25 @@ impl Log {
         self.producers.record(header);
         self.revision += 1;
         Ok(())
+    }
+
+    /// A gap may begin before the log's end, where this log has what another has given up.
+    #[cold]
+    fn append_unfit(&mut self, header: &BatchHeader, why: String) -> io::Result<()> {
+        let (end, next) = (self.end(), header.next_offset());
+        if StandIn::of(header) == Some(StandIn::Gap) && header.base_offset < end && end < next {
+            return self.append_stand_in(StandIn::Gap, end..next, header.leader_epoch);
+        }
+        Err(io::Error::new(io::ErrorKind::InvalidInput, why)).at(&self.directory.path)
+    }
+
+    fn append_stand_in(
+        &mut self,
+        kind: StandIn,
+        offsets: Range<Offset>,
+        epoch: LeaderEpoch,
+    ) -> io::Result<()> {
+        kind.batches(offsets, epoch).try_for_each(|batch| self.append(&batch))
     }
 
     fn check(&self, batch: &Batch<'_>) -> Result<(), String> {
@@ -196,12 +239,14 @@ impl Log {
         if start > self.start {
             self.start = start;
             self.epochs.confine(start, self.end());
+            self.holes.retain(|hole| hole.offsets.end > start);
             self.note_change();
         }
     }
 
     /// Whole batches from one segment, starting with the one that holds `from`. None of their
     /// records is at or above `below`. With `at_least_one`, the first may pass `max_bytes`.
+    /// They end before a hole, and a read in one fails: see [`crate::is_in_hole`].
     pub fn read(
         &self,
         from: Offset,
@@ -214,20 +259,30 @@ impl Log {
             let why = format!("offset {from} is outside the log, which spans {start} to {end}");
             return Err(io::Error::new(io::ErrorKind::InvalidInput, why)).at(&self.directory.path);
         }
-        let below = below.min(end);
+        let mut below = below.min(end);
         if from >= below {
             return Ok(Read::Ready(Slice::default()));
+        }
+        if let Some(hole) = self.hole_after(from) {
+            if hole.offsets.start <= from {
+                return Err(hole.error());
+            }
+            below = below.min(hole.offsets.start);
         }
         let segment = &self.segments[self.segments_ended_by(from)];
         segment.file.read(Wanted { from, below, max_bytes, at_least_one })
     }
 
-    /// Plans a search among the records from the start up to `below`.
+    /// Plans a search among the records from the start up to `below`. It fails if its answer may
+    /// lie in a hole.
     pub fn search(&self, query: TimeQuery, below: Offset) -> TimeSearch {
+        let hole =
+            self.holes.first().filter(|it| it.offsets.start.max(self.start) < below).cloned();
+        let below = hole.as_ref().map_or(below, |hole| hole.offsets.start);
         let segments = self.segments[self.segments_ended_by(self.start)..].iter();
         let segments = segments.filter(|it| it.summary.base < below && it.summary.size > 0);
         let offsets = self.start..below.min(self.end());
-        TimeSearch { query, offsets, segments: segments.cloned().collect() }
+        TimeSearch { query, offsets, segments: segments.cloned().collect(), hole }
     }
 
     fn segments_ended_by(&self, offset: Offset) -> usize {

@@ -10,7 +10,8 @@ use tracing::{info, warn};
 
 use super::Log;
 use crate::directory::RecoveryPoint;
-use crate::encoding::{At, damage, is_damage};
+use crate::encoding::{At, damage, is_damage, is_full_disk};
+use crate::holes::Hole;
 use crate::names::FileName;
 use crate::segment::{Entry, Index, Scan, Segment, Summary};
 use crate::snapshot::Snapshot;
@@ -25,24 +26,27 @@ pub struct Recovery {
 }
 
 /// A segment as far as it is known to be sound.
-struct Sound {
-    summary: Summary,
-    index: Option<Index>,
-    synced_bytes: usize,
-    indexed_bytes: usize,
-    file_bytes: usize,
+pub(super) struct Sound {
+    pub summary: Summary,
+    pub index: Option<Index>,
+    pub synced_bytes: usize,
+    pub indexed_bytes: usize,
+    pub file_bytes: usize,
 }
 
-struct Opening {
-    log: Log,
-    was_clean: bool,
+pub(super) struct Opening {
+    pub log: Log,
+    pub was_clean: bool,
     /// The segments and the index files on disk.
-    bases: Vec<Offset>,
+    pub bases: Vec<Offset>,
     indexes: Vec<Offset>,
-    sound: Vec<Sound>,
+    pub sound: Vec<Sound>,
     /// Files that must be durably gone before the log grows again.
-    void: Vec<FileName>,
-    recovery: Recovery,
+    pub void: Vec<FileName>,
+    pub found_holes: Vec<Hole>,
+    /// An offset in each segment that has damage to be taken out.
+    pub suspects: Vec<Offset>,
+    pub recovery: Recovery,
 }
 
 impl Log {
@@ -67,8 +71,17 @@ impl Log {
                 FileName::Topic(_) => {}
             }
         }
-        let (sound, recovery) = (Vec::new(), Recovery::default());
-        let mut opening = Opening { log, was_clean, bases, indexes, sound, void, recovery };
+        let mut opening = Opening {
+            log,
+            was_clean,
+            bases,
+            indexes,
+            sound: Vec::new(),
+            void,
+            found_holes: Vec::new(),
+            suspects: Vec::new(),
+            recovery: Recovery::default(),
+        };
         let last_saved = snapshots.last().copied();
         opening.resume(snapshots)?;
         opening.check_the_rest()?;
@@ -106,18 +119,31 @@ impl Opening {
     }
 
     fn resume_at(&mut self, end: Offset) -> io::Result<()> {
-        let Snapshot { start, segments, epochs, producers } =
+        let Snapshot { start, segments, epochs, producers, holes } =
             Snapshot::read(&self.log.directory, end)?;
         let expired = segments.partition_point(|summary| summary.base < self.bases[0]);
         let listed = &segments[expired..];
-        let (present, later) = self.bases.split_at(listed.len().min(self.bases.len()));
-        if !listed.iter().map(|summary| &summary.base).eq(present)
-            || later.first().is_some_and(|&next| next < end)
-        {
+        let present = &self.bases[..self.bases.partition_point(|&base| base < end)];
+        let is_listed = |base: &Offset| listed.binary_search_by_key(base, |it| it.base).is_ok();
+        let has_last = listed.last().is_some_and(|last| self.bases.contains(&last.base));
+        if !present.iter().all(is_listed) || !(has_last || listed.is_empty()) {
             return Err(damage(&self.log.directory.path, "other segments are here than it lists"));
         }
-        let sound = listed.iter().map(|summary| self.confirm(*summary, summary.end == end));
-        self.sound = sound.collect::<io::Result<_>>()?;
+        // From the last, so that nothing is taken for a hole before the log's end is borne out.
+        let (mut sound, mut suspects) = (Vec::new(), Vec::new());
+        for summary in listed.iter().rev() {
+            let (confirmed, is_whole) = self.confirm(*summary, summary.end == end)?;
+            suspects.extend((!is_whole).then_some(summary.base));
+            sound.push(confirmed);
+        }
+        for base in listed.iter().map(|summary| summary.base) {
+            if let Err(place) = self.bases.binary_search(&base) {
+                self.log.directory.create_file(FileName::Segment(base))?;
+                self.bases.insert(place, base);
+            }
+        }
+        sound.reverse();
+        (self.sound, self.suspects, self.found_holes) = (sound, suspects, holes);
         if expired > 0 {
             self.log.revision += 1;
             if self.was_clean {
@@ -129,17 +155,26 @@ impl Opening {
         Ok(())
     }
 
-    /// Holds one segment against what a snapshot says of it, reading as little as it can.
-    fn confirm(&mut self, summary: Summary, is_last: bool) -> io::Result<Sound> {
+    /// Holds one segment against what a snapshot says of it, reading as little as it can. Also says
+    /// whether it seems whole.
+    fn confirm(&mut self, summary: Summary, is_last: bool) -> io::Result<(Sound, bool)> {
         let Summary { base, size, .. } = summary;
+        let (synced_bytes, indexed_bytes) = (size, size);
+        let mut sound = Sound { summary, index: None, synced_bytes, indexed_bytes, file_bytes: 0 };
+        if self.bases.binary_search(&base).is_err() {
+            return Ok((sound, false));
+        }
         let (file, file_bytes) = self.open(base)?;
         let path = self.log.directory.path_of(FileName::Segment(base));
+        sound.file_bytes = file_bytes;
         if file_bytes < size {
-            return Err(damage(&path, format_args!("it has {file_bytes} of its {size} bytes")));
+            // An empty segment may be the record of a cut that a crash interrupted.
+            if is_last || (file_bytes == 0 && !self.was_clean) {
+                return Err(damage(&path, format_args!("it has {file_bytes} of its {size} bytes")));
+            }
+            return Ok((sound, false));
         }
         let scan = |from| Scan::new(file.clone(), path.clone(), from, size);
-        let mut sound =
-            Sound { summary, index: None, synced_bytes: size, indexed_bytes: size, file_bytes };
         if size == 0 {
             sound.index = Some(Index::new(base));
         } else if is_last || self.indexes.binary_search(&base).is_err() {
@@ -147,9 +182,12 @@ impl Opening {
                 Err(error) if is_damage(&error) => {
                     info!("Rebuilding an index of {}: {error}", self.log.name());
                     let interval_bytes = self.log.config.index_interval_bytes;
-                    sound.index = Some(scan(Entry::first(base)).index(&summary, interval_bytes)?);
+                    sound.index = scan(Entry::first(base)).index(&summary, interval_bytes).ok();
                     sound.indexed_bytes = 0;
                     self.recovery.checked_bytes += size as u64;
+                    if sound.index.is_none() {
+                        return Ok((sound, false));
+                    }
                 }
                 index => sound.index = Some(index?),
             }
@@ -157,89 +195,22 @@ impl Opening {
         // A disk that lied about a sync most likely lost the very end.
         if let Some(index) = sound.index.as_ref().filter(|_| is_last && !self.was_clean) {
             let mut tail = scan(index.floor(|_| true));
-            while tail.advance()?.is_some() {
-                self.recovery.checked_bytes += tail.batch()?.header.size as u64;
-            }
+            let mut verify = || {
+                while tail.advance()?.is_some() {
+                    self.recovery.checked_bytes += tail.batch()?.header.size as u64;
+                }
+                io::Result::Ok(())
+            };
+            return Ok((sound, verify().is_ok()));
         }
-        Ok(sound)
+        Ok((sound, true))
     }
 
-    fn open(&self, base: Offset) -> io::Result<(Arc<dyn File>, usize)> {
+    pub(super) fn open(&self, base: Offset) -> io::Result<(Arc<dyn File>, usize)> {
         let path = self.log.directory.path_of(FileName::Segment(base));
         let file = self.log.directory.files().open(&path, Open::Existing).at(&path)?;
         let size = file.size().at(&path)?;
         Ok((file, size as usize))
-    }
-
-    /// Verifies the batches beyond the snapshot, up to the first fault or hole.
-    fn check_the_rest(&mut self) -> io::Result<()> {
-        let now_ms = self.log.directory.host().clock.wall_ms();
-        let mut unfinished = self.sound.pop();
-        for place in self.sound.len()..self.bases.len() {
-            let (base, next) = (self.bases[place], self.bases.get(place + 1).copied());
-            let (file, file_bytes) = self.open(base)?;
-            let mut sound = unfinished.take().unwrap_or_else(|| Sound {
-                summary: Summary::empty(base, now_ms),
-                index: Some(Index::new(base)),
-                synced_bytes: 0,
-                indexed_bytes: 0,
-                file_bytes,
-            });
-            let path = self.log.directory.path_of(FileName::Segment(base));
-            let mut scan =
-                Scan::new(file.clone(), path.clone(), Entry::after(&sound.summary), file_bytes);
-            let fault = match self.check_batches(&mut scan, &mut sound, next) {
-                Ok(()) => None,
-                Err(error) if !is_damage(&error) => return Err(error),
-                Err(error) => (!scan.rest_is_zeros()?).then_some(error),
-            };
-            let (end, size) = (sound.summary.end, sound.summary.size);
-            let hole = next.filter(|&next| next != end).map(|next| {
-                damage(
-                    &path,
-                    format_args!("it ends at {end}, and the next segment starts at {next}"),
-                )
-            });
-            let Some(why) = fault.or(hole) else {
-                self.sound.push(sound);
-                continue;
-            };
-            warn!("Cutting {} at offset {end}: {why}", self.log.name());
-            // Sound batches may lie beyond the fault, and must not line up with new ones.
-            file.set_size(size as u64).and_then(|()| file.sync()).at(&path)?;
-            self.sound.push(Sound { synced_bytes: size, file_bytes: size, ..sound });
-            self.void.extend(self.bases.drain(place + 1..).map(FileName::Segment));
-            self.recovery.lost_data = true;
-            break;
-        }
-        Ok(())
-    }
-
-    /// Stops at `next`, the following segment's base, since anything beyond that was cut.
-    fn check_batches(
-        &mut self,
-        scan: &mut Scan,
-        sound: &mut Sound,
-        next: Option<Offset>,
-    ) -> io::Result<()> {
-        while next != Some(sound.summary.end)
-            && let Some(header) = scan.advance()?
-        {
-            scan.batch()?;
-            self.log.check_epoch(&header).map_err(|why| scan.damage(why))?;
-            if next.is_some_and(|next| header.next_offset() > next) {
-                return Err(scan.damage("the batch reaches into the next segment"));
-            }
-            if let Some(index) = &mut sound.index {
-                index.record(&sound.summary, self.log.config.index_interval_bytes);
-            }
-            sound.summary.record(&header);
-            self.log.epochs.record(&header);
-            self.log.producers.record(&header);
-            self.log.revision += 1;
-            self.recovery.checked_bytes += header.size as u64;
-        }
-        Ok(())
     }
 
     fn finish(mut self, last_saved: Option<Offset>) -> io::Result<(Log, Recovery)> {
@@ -263,7 +234,7 @@ impl Opening {
             self.log.segments.push(segment);
         }
 
-        let Self { mut log, mut recovery, bases, was_clean, .. } = self;
+        let Self { mut log, mut recovery, bases, was_clean, found_holes, suspects, .. } = self;
         let (name, end) = (&directory.name, log.end());
         log.start = log.start.max(bases.first().copied().unwrap_or(end)).min(end);
         log.high_watermark = log.start;
@@ -273,6 +244,10 @@ impl Opening {
         if !is_saved {
             log.note_change();
         }
+        let revision = log.revision;
+        found_holes.into_iter().for_each(|hole| _ = log.add_hole(hole));
+        log.revision = revision;
+        log.excise_all(suspects)?;
         if let Some(saved) = last_saved.filter(|&saved| saved > end) {
             warn!("{name} ends at offset {end}, and once reached {saved}");
             recovery.lost_data = true;
@@ -283,5 +258,22 @@ impl Opening {
             info!("Recovered {name} up to offset {end}, checking {} bytes", recovery.checked_bytes);
         }
         Ok((log, recovery))
+    }
+}
+
+impl Log {
+    fn excise_all(&mut self, mut offsets: Vec<Offset>) -> io::Result<()> {
+        offsets.dedup_by_key(|offset| self.segments_ended_by(*offset));
+        for offset in offsets {
+            match self.excise(offset) {
+                // A node must start on a full disk, to free it.
+                Err(error) if is_full_disk(&error) => {
+                    warn!("The damaged bytes of {} stay in place for now: {error}", self.name());
+                    self.segments[self.segments_ended_by(offset)].file.suspect();
+                }
+                outcome => outcome?,
+            }
+        }
+        Ok(())
     }
 }

@@ -86,6 +86,10 @@ impl Index {
         self.entries.truncate(self.count_below(size));
     }
 
+    pub fn entries_below(&self, size: usize) -> &[Entry] {
+        &self.entries[..self.count_below(size)]
+    }
+
     fn count_below(&self, size: usize) -> usize {
         self.entries.partition_point(|entry| entry.position < size)
     }
@@ -94,7 +98,7 @@ impl Index {
     pub fn encode(&self, summary: &Summary) -> Vec<u8> {
         let mut payload = Vec::new();
         summary.encode(&mut payload);
-        let entries = &self.entries[..self.count_below(summary.size)];
+        let entries = self.entries_below(summary.size);
         put_list(&mut payload, entries.iter(), |entry, to| {
             to.put_i64(entry.offset.0);
             to.put_u64(entry.position as u64);

@@ -3,9 +3,13 @@
 mod append;
 mod index;
 mod read;
+mod resume;
 mod scan;
+mod sectors;
 mod summary;
 mod upkeep;
+mod verify;
+mod walk;
 
 use std::io;
 use std::path::PathBuf;
@@ -21,8 +25,10 @@ use append::Writer;
 pub use index::{Entry, Index};
 pub use read::{ColdRead, Read, Slice, Wanted};
 pub use scan::Scan;
+pub use sectors::Sectors;
 pub use summary::{Summary, check_offsets};
 pub use upkeep::Tidying;
+pub use walk::{Damage, Known, Piece, Walk};
 
 use crate::LogConfig;
 use crate::directory::Directory;
@@ -56,6 +62,9 @@ struct State {
     sealed_ms: Option<u64>,
     /// The name may now be another segment's.
     is_removed: bool,
+    is_replaced: bool,
+    /// It should be scrubbed now.
+    is_suspect: bool,
     /// The file is longer than its batches.
     has_slack: bool,
     file: Option<Held<Arc<dyn File>>>,
@@ -86,6 +95,8 @@ impl Segment {
             synced_bytes,
             sealed_ms: None,
             is_removed: false,
+            is_replaced: false,
+            is_suspect: false,
             has_slack: false,
             file: None,
             mapping: None,
@@ -185,6 +196,7 @@ impl SegmentFile {
             state = self.state.lock();
             // Otherwise a cut or a removal came between, and the outcome means nothing.
             if state.summary.size == summary.size && !state.is_removed {
+                state.is_suspect |= loaded.is_err();
                 let Some(index) = loaded? else { return Ok(None) };
                 state.index = Some(index);
             }

@@ -67,9 +67,15 @@ impl SegmentFile {
                 || plan.mapping.is_resident(plan.touched.clone())
         };
         match plan.filter(is_in_memory) {
-            Some(plan) => plan.run().map(Read::Ready).map_err(|error| naming(&self.path(), &error)),
+            Some(plan) => plan.run().map(Read::Ready).map_err(|error| self.failed(&error)),
             None => Ok(Read::Cold(ColdRead { file: self.clone(), wanted })),
         }
+    }
+
+    #[cold]
+    fn failed(&self, error: &io::Error) -> io::Error {
+        self.suspect();
+        naming(&self.path(), error)
     }
 }
 
@@ -82,12 +88,17 @@ impl ColdRead {
         let Some(file) = segment.open()? else { return Ok(gone) };
         let plan = segment.with_state(|state| {
             if state.mapping.is_none() {
-                segment.map(state, &*file, state.summary.size).map_err(name_it)?;
+                let mapped = segment.map(state, &*file, state.summary.size);
+                // A file that has lost its end cannot be mapped.
+                state.is_suspect |= mapped.is_err()
+                    && file.size().is_ok_and(|size| size < state.summary.size as u64);
+                mapped.map_err(name_it)?;
             }
             Ok(state.plan(wanted))
         })?;
         let Some(plan) = plan else { return Ok(gone) };
-        plan.mapping.populate(plan.touched.clone()).and_then(|()| plan.run()).map_err(name_it)
+        let slice = plan.mapping.populate(plan.touched.clone()).and_then(|()| plan.run());
+        slice.map_err(|error| segment.failed(&error))
     }
 }
 

@@ -61,17 +61,6 @@ impl Scan {
         damage(&self.path, format_args!("at byte {}, {why}", self.position))
     }
 
-    /// Whether all from the current batch on is space that was reserved and never written.
-    pub fn rest_is_zeros(&mut self) -> io::Result<bool> {
-        for position in (self.position..self.limit).step_by(MAX_READ_BYTES) {
-            let bytes = self.load(position, MAX_READ_BYTES.min(self.limit - position))?;
-            if bytes.iter().fold(0, |any, byte| any | byte) != 0 {
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    }
-
     /// Indexes the remaining batches, which must be those that `expected` describes.
     pub fn index(mut self, expected: &Summary, interval_bytes: u32) -> io::Result<Index> {
         let (mut index, mut found) = (Index::new(expected.base), Summary::empty(expected.base, 0));

@@ -1,5 +1,7 @@
 //! The few numbers that describe a segment's batches.
 
+use std::ops::Range;
+
 use bytes::{Buf, BufMut};
 use protocol::Offset;
 use protocol::records::{BatchHeader, NO_TIMESTAMP};
@@ -42,6 +44,10 @@ impl Summary {
         self.size += header.size;
         self.max_timestamp = self.max_timestamp.max(header.max_timestamp);
         self.last_crc = header.crc;
+    }
+
+    pub fn offsets(&self) -> Range<Offset> {
+        self.base..self.end
     }
 
     pub fn fingerprint(&self) -> [i64; 5] {

@@ -22,6 +22,8 @@ pub struct DiskState {
     /// All changes fail once this many more were made.
     pub changes_left: Option<usize>,
     pub syncs: usize,
+    /// No file can be read here.
+    pub bad_bytes: Range<u64>,
     /// Runs inside the next sync of a file.
     pub during_sync: Option<Box<dyn FnOnce() + Send>>,
     names: BTreeMap<PathBuf, Arc<Node>>,
@@ -45,7 +47,7 @@ impl Disk {
         if self.0.lock().is_full { Err(io::ErrorKind::StorageFull.into()) } else { self.change() }
     }
 
-    /// Each unsynced name, and each unsynced stretch of a file, is kept or lost on its own.
+    /// Each unsynced name, and each unsynced sector of a file, is kept or lost on its own.
     pub fn lose_power(&self, dice: &mut Dice) {
         let mut state = self.0.lock();
         let (names, synced) =
@@ -59,7 +61,8 @@ impl Disk {
             match dice.below(4) {
                 0 => bytes = old,
                 1 => bytes.truncate(at.max(old.len())),
-                2 => (at..used.min(at + 512)).for_each(|i| bytes[i] = *old.get(i).unwrap_or(&0)),
+                2 => (at..used.min((at + 1).next_multiple_of(512)))
+                    .for_each(|i| bytes[i] = *old.get(i).unwrap_or(&0)),
                 _ => {}
             }
             fs::write(path, &bytes).unwrap();
@@ -146,6 +149,10 @@ impl File for DiskFile {
     }
 
     fn read_exact_at(&self, into: &mut [u8], position: u64) -> io::Result<()> {
+        let bad = self.disk.0.lock().bad_bytes.clone();
+        if position < bad.end && bad.start < position + into.len() as u64 {
+            return Err(io::Error::other("a sector is bad"));
+        }
         self.file.read_exact_at(into, position)
     }
 

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use host::files::Open;
 use host::os::{OsNetwork, OsRandom, SocketOptions};
 use host::{BoxFuture, Clock, Host, Jobs};
 use protocol::records::{Batch, Codec, Record};
 use protocol::{LeaderEpoch, Offset, PartitionId, Uuid};
 use tempfile::TempDir;
-use tidemark_storage::{Limits, Log, LogConfig, LogName, Read, Recovery, Slice, Storage};
+use tidemark_storage::{Limits, Log, LogConfig, LogName, Patch, Read, Recovery, Slice, Storage};
 
 use crate::disk::Disk;
 
@@ -123,6 +124,25 @@ impl Fixture {
         stems.map(|stem| stem.trim_end_matches('.').parse().unwrap()).collect()
     }
 
+    /// Changes a segment's bytes in place, as a disk would.
+    pub fn overwrite(&self, base: i64, position: usize, bytes: &[u8]) {
+        let file = self.host.files.open(&self.file(base, "log"), Open::Existing).unwrap();
+        file.write_all_at(bytes, position as u64).and_then(|()| file.sync()).unwrap();
+    }
+
+    pub fn cut_file(&self, base: i64, size: u64) {
+        let file = fs::OpenOptions::new().write(true).open(self.file(base, "log")).unwrap();
+        file.set_len(size).unwrap();
+    }
+
+    /// What the files of bytes that were kept aside hold, in the order of their names.
+    pub fn kept_aside(&self) -> Vec<Vec<u8>> {
+        let dir = self.dir.path().join("t-0");
+        let names = self.host.files.list(&dir).unwrap().into_iter().map(|entry| entry.name);
+        let names = names.filter(|name| name.ends_with(".damaged") || name.ends_with(".torn"));
+        names.map(|name| fs::read(dir.join(name)).unwrap()).collect()
+    }
+
     pub fn syncs_in(&self, work: impl FnOnce()) -> usize {
         let before = self.disk.0.lock().syncs;
         work();
@@ -196,6 +216,25 @@ pub fn contents(log: &Log) -> Vec<Batch<'static>> {
 
 pub fn tidy(log: &mut Log, retention: bool) {
     log.maintain(retention).into_iter().for_each(|chore| chore.run().unwrap());
+}
+
+pub fn holes(log: &Log) -> Vec<(i64, i64)> {
+    log.holes().iter().map(|hole| (hole.offsets.start.0, hole.offsets.end.0)).collect()
+}
+
+/// One pass, in small steps.
+pub fn scrub(log: &mut Log) {
+    let mut from = Offset(0);
+    while let Some(step) = log.scrub(from, 700) {
+        let scrubbed = step.run().unwrap();
+        log.note_damage(&scrubbed);
+        from = scrubbed.next;
+    }
+}
+
+pub fn rewrite(log: &mut Log, at: Offset, patches: &[Patch]) -> std::io::Result<()> {
+    let rewritten = log.rewrite(at, patches)?.unwrap().run()??;
+    log.install(rewritten).map(|is_installed| assert!(is_installed))
 }
 
 pub fn flip_byte(path: &PathBuf, position: usize) {

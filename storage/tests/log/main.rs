@@ -5,6 +5,7 @@ mod cuts;
 mod data_dir;
 mod disk;
 mod fixture;
+mod holes;
 mod model;
 mod producers;
 mod reads;

@@ -9,11 +9,6 @@ use tidemark_storage::{Read, Recovery};
 
 use crate::fixture::*;
 
-fn cut_file(fixture: &Fixture, base: i64, size: u64) {
-    let file = fs::OpenOptions::new().write(true).open(fixture.file(base, "log")).unwrap();
-    file.set_len(size).unwrap();
-}
-
 #[test]
 fn a_clean_restart_checks_nothing_and_an_untouched_log_closes_for_free() {
     let fixture = Fixture::new(1000);
@@ -39,15 +34,15 @@ fn a_crash_is_checked_from_the_recovery_point() {
 }
 
 #[test]
-fn a_fault_cuts_everything_after_it() {
+fn what_may_be_torn_is_cut_with_everything_after_it() {
     type Harm = fn(&Fixture);
     let cases: [(&str, bool, Harm, i64); 7] = [
-        ("a torn tail", false, |it| cut_file(it, 20, 450), 24),
-        ("a wrong checksum", false, |it| flip_byte(&it.file(10, "log"), 380), 13),
-        ("a wild length", false, |it| flip_byte(&it.file(10, "log"), 308), 13),
-        ("whole batches lost", false, |it| cut_file(it, 10, 300), 13),
+        ("a torn tail", false, |it| it.cut_file(20, 450), 24),
+        ("a lost sector", false, |it| it.overwrite(10, 0, &[0; 512]), 10),
+        ("a wrong checksum in the last batch", false, |it| it.overwrite(20, 480, b"?"), 24),
+        ("whole batches lost", false, |it| it.cut_file(10, 300), 13),
         ("a missing segment", false, |it| fs::remove_file(it.file(10, "log")).unwrap(), 10),
-        ("a short file after a clean stop", true, |it| cut_file(it, 20, 300), 23),
+        ("a short file after a clean stop", true, |it| it.cut_file(20, 300), 23),
         ("no last file after one", true, |it| fs::remove_file(it.file(20, "log")).unwrap(), 20),
     ];
     for (case, was_clean, harm, end) in cases {
@@ -108,7 +103,7 @@ fn a_segment_that_goes_bad_under_a_running_log_gives_errors() {
     let fixture = Fixture::new(1000);
     fixture.filled(25).close().unwrap();
     let (log, _) = fixture.open(true);
-    cut_file(&fixture, 0, 0);
+    fixture.cut_file(0, 0);
     flip_byte(&fixture.file(10, "log"), 8);
     for base in [0, 10] {
         let Read::Cold(read) = log.read(Offset(base), ANY_OFFSET, 100, true).unwrap() else {

@@ -1,4 +1,6 @@
-//! Seeded runs of every operation, with crashes, held against a plain list of batches.
+//! Seeded runs of every operation, with crashes and damage, held against a plain list of batches.
+
+mod damage;
 
 use std::fs;
 use std::io;
@@ -30,7 +32,8 @@ struct Run {
 #[test]
 fn a_log_behaves_like_a_list_of_batches() {
     let seeds = std::env::var("STORAGE_SEEDS").map_or(40, |count| count.parse().unwrap());
-    for seed in 0..seeds {
+    let first = std::env::var("STORAGE_FIRST_SEED").map_or(0, |seed| seed.parse::<u64>().unwrap());
+    for seed in first..first + seeds {
         println!("seed {seed}");
         let mut dice = Dice(seed << 32);
         let mut fixture = Fixture::new([600, 2500, 50_000][dice.below(3)]);
@@ -74,6 +77,7 @@ impl Run {
                 while self.operate().is_ok() {}
                 self.lose_power();
             }
+            5 => self.suffer_damage(),
             _ => self.operate().unwrap(),
         }
     }

@@ -1,0 +1,94 @@
+//! Verifying stored batches with plain reads: to find damage, or to copy them for another replica.
+
+use std::io;
+use std::ops::Range;
+
+use bytes::Bytes;
+use protocol::Offset;
+
+use crate::epochs::Epochs;
+use crate::holes::StandIn;
+use crate::segment::{Piece, Segment};
+
+/// One step of a scrub, within one segment.
+#[must_use]
+pub struct Scrub {
+    pub(crate) segment: Segment,
+    pub(crate) epochs: Epochs,
+    pub(crate) offsets: Range<Offset>,
+    pub(crate) max_bytes: usize,
+    pub(crate) copies: bool,
+}
+
+/// Show it to [`crate::Log::note_damage`].
+pub struct Scrubbed {
+    /// Where the next step starts.
+    pub next: Offset,
+    pub checked_bytes: usize,
+    /// For a copy: all the batches within these offsets.
+    pub copied: Bytes,
+    pub copied_offsets: Range<Offset>,
+    pub(crate) segment: Segment,
+    pub(crate) findings: Vec<Finding>,
+}
+
+/// Offsets for which a segment has no sound batch.
+pub struct Finding {
+    pub offsets: Range<Offset>,
+    /// `None` for a hole's stand-in.
+    pub why: Option<String>,
+}
+
+impl Scrubbed {
+    pub fn is_sound(&self) -> bool {
+        self.findings.is_empty()
+    }
+}
+
+impl Scrub {
+    /// Blocking. An error is one of the disk as a whole, or of the node's limits.
+    pub fn run(self) -> io::Result<Scrubbed> {
+        let Self { segment, epochs, offsets, max_bytes, copies } = self;
+        let (mut next, mut copied_offsets) = (segment.summary.end, offsets.start..offsets.start);
+        let (mut copied, mut findings, mut checked_bytes) = (Vec::new(), Vec::new(), 0);
+        if let Some(mut walk) = segment.walk(offsets.start, epochs)? {
+            let first_position = walk.at.position;
+            while let Some(piece) = walk.advance()? {
+                let (is_wanted, had_findings) = (walk.at.offset > offsets.start, findings.len());
+                match piece {
+                    Piece::Damage(it) => {
+                        findings.push(Finding { offsets: it.offsets, why: Some(it.why) });
+                    }
+                    Piece::Batch(it) if StandIn::of(&it) == Some(StandIn::Hole) => {
+                        let offsets = it.base_offset..it.next_offset();
+                        findings.push(Finding { offsets, why: None });
+                    }
+                    Piece::Batch(it) if copies && is_wanted && it.next_offset() <= offsets.end => {
+                        copied_offsets = copied_offsets.start.min(it.base_offset)..it.next_offset();
+                        copied.extend_from_slice(walk.bytes_of(&it)?);
+                    }
+                    Piece::Batch(it) if copies && is_wanted => {
+                        copied_offsets.end = it.base_offset.clamp(copied_offsets.end, offsets.end);
+                    }
+                    Piece::Batch(_) => {}
+                }
+                checked_bytes = walk.at.position - first_position;
+                let is_done = walk.at.offset >= offsets.end
+                    || checked_bytes >= max_bytes
+                    || (copies && findings.len() > had_findings);
+                if is_wanted && is_done {
+                    next = walk.at.offset;
+                    break;
+                }
+            }
+        }
+        Ok(Scrubbed {
+            next,
+            checked_bytes,
+            copied: copied.into(),
+            copied_offsets,
+            segment,
+            findings,
+        })
+    }
+}
