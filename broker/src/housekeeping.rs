@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join4;
+use futures_util::future::{join, join5};
 use futures_util::{FutureExt, StreamExt, stream};
 use host::Host;
 use storage::Checkpoint;
@@ -20,11 +20,12 @@ const MAX_PARALLEL_CHORES: usize = 4;
 
 impl Broker {
     pub(crate) async fn keep_house(self: &Arc<Self>) {
-        join4(
+        join5(
             self.drop_laggards(),
             self.do_chores(),
             self.write_checkpoints(),
             self.evict_sessions(),
+            join(self.scrub_logs(), self.repair_logs()),
         )
         .await;
     }

@@ -17,6 +17,7 @@ mod log_dirs;
 mod partition;
 mod reconcile;
 mod recovery;
+mod repair;
 mod throttle;
 mod view;
 mod watcher;

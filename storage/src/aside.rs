@@ -62,7 +62,7 @@ impl Directory {
         why: Aside,
     ) -> io::Result<PathBuf> {
         let path = self.aside_path(from, why);
-        let gate = self.enter().ok_or(io::ErrorKind::NotFound)?;
+        let gate = self.enter().ok_or(io::ErrorKind::ResourceBusy)?;
         let file = self.files().open(&path, Open::New).at(&path)?;
         drop(gate);
         let mut copy = || {

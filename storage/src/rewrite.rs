@@ -119,6 +119,11 @@ impl Drop for Draft {
 }
 
 impl Rewrite {
+    /// The segment's.
+    pub fn offsets(&self) -> Range<Offset> {
+        self.segment.summary.offsets()
+    }
+
     /// Blocking. The outer error is a failed sync, after which the log's files cannot be trusted.
     /// The inner one leaves the log as it was.
     pub fn run(self) -> io::Result<io::Result<Rewritten>> {
@@ -130,6 +135,7 @@ impl Rewrite {
     fn write(&self) -> io::Result<Rewritten> {
         let segment = self.segment.clone();
         let mut rewritten = Rewritten { segment, findings: Vec::new(), draft: None };
+        self.check_room()?;
         let walk = self.segment.walk(self.segment.summary.base, self.epochs.clone())?;
         let (Some(mut walk), Some(mut draft)) = (walk, self.create_draft()?) else {
             return Ok(rewritten);
@@ -159,6 +165,18 @@ impl Rewrite {
             );
         }
         Ok(Rewritten { draft: Some(draft), ..rewritten })
+    }
+
+    /// A draft that fills the disk would fail other logs' writes.
+    fn check_room(&self) -> io::Result<()> {
+        let patch_bytes: usize = self.patches.iter().map(Patch::size_bytes).sum();
+        let (bytes, data_dir) =
+            (self.segment.summary.size + patch_bytes, self.directory.data_dir());
+        if self.directory.files().space(data_dir).is_ok_and(|(_, free)| free < bytes as u64) {
+            let why = format!("a new copy of the segment needs {bytes} free bytes");
+            return Err(io::Error::new(io::ErrorKind::StorageFull, why)).at(data_dir);
+        }
+        Ok(())
     }
 
     fn create_draft(&self) -> io::Result<Option<Draft>> {
@@ -232,17 +250,15 @@ impl Rewrite {
     /// Fills the draft up to `end`, where a batch of `next_epoch` may follow.
     fn fill(&self, draft: &mut Draft, end: Offset, next_epoch: LeaderEpoch) -> io::Result<()> {
         for Patch { offsets, records, .. } in &self.patches {
-            if offsets.start < draft.summary.end || offsets.end > end {
-                continue;
-            }
             let mended: Vec<Batch<'_>> =
                 batches(records.as_deref().unwrap_or_default()).flatten().collect();
             let first_epoch = mended.first().map_or(next_epoch, |first| first.header.leader_epoch);
-            self.stand_in(draft, StandIn::Hole, offsets.start, first_epoch)?;
-            // What is left of a blind hole before it may have been counted to a later epoch.
-            if first_epoch < draft.epochs.last() {
+            let is_in_order =
+                offsets.start >= draft.summary.end && first_epoch >= draft.epochs.last();
+            if !is_in_order || offsets.end > end {
                 continue;
             }
+            self.stand_in(draft, StandIn::Hole, offsets.start, first_epoch)?;
             for batch in &mended {
                 draft.push(&batch.header, &batch.to_vec())?;
             }

@@ -28,6 +28,9 @@ pub struct Scrubbed {
     /// For a copy: all the batches within these offsets.
     pub copied: Bytes,
     pub copied_offsets: Range<Offset>,
+    /// False if damage, or the segment's removal, ended the copy. The log may then have more below
+    /// `next`.
+    pub is_whole_copy: bool,
     pub(crate) segment: Segment,
     pub(crate) findings: Vec<Finding>,
 }
@@ -51,42 +54,53 @@ impl Scrub {
         let Self { segment, epochs, offsets, max_bytes, copies } = self;
         let (mut next, mut copied_offsets) = (segment.summary.end, offsets.start..offsets.start);
         let (mut copied, mut findings, mut checked_bytes) = (Vec::new(), Vec::new(), 0);
-        if let Some(mut walk) = segment.walk(offsets.start, epochs)? {
-            let first_position = walk.at.position;
-            while let Some(piece) = walk.advance()? {
-                let (is_wanted, had_findings) = (walk.at.offset > offsets.start, findings.len());
-                match piece {
-                    Piece::Damage(it) => {
-                        findings.push(Finding { offsets: it.offsets, why: Some(it.why) });
-                    }
-                    Piece::Batch(it) if StandIn::of(&it) == Some(StandIn::Hole) => {
+        let mut walk = segment.walk(offsets.start, epochs)?;
+        let mut is_whole_copy = walk.is_some();
+        let first_position = walk.as_ref().map_or(0, |walk| walk.at.position);
+        while let Some(walk) = &mut walk
+            && let Some(piece) = walk.advance()?
+        {
+            let (is_wanted, had_findings) = (walk.at.offset > offsets.start, findings.len());
+            let mut ends_copy = false;
+            match piece {
+                Piece::Damage(it) => {
+                    findings.push(Finding { offsets: it.offsets, why: Some(it.why) });
+                }
+                Piece::Batch(it) => match StandIn::of(&it) {
+                    Some(StandIn::Hole) => {
                         let offsets = it.base_offset..it.next_offset();
                         findings.push(Finding { offsets, why: None });
                     }
-                    Piece::Batch(it) if copies && is_wanted && it.next_offset() <= offsets.end => {
+                    _ if !copies || !is_wanted => {}
+                    // Another replica may yet have what this one has given up.
+                    Some(StandIn::Gap) => ends_copy = true,
+                    None if it.next_offset() <= offsets.end => {
                         copied_offsets = copied_offsets.start.min(it.base_offset)..it.next_offset();
                         copied.extend_from_slice(walk.bytes_of(&it)?);
                     }
-                    Piece::Batch(it) if copies && is_wanted => {
+                    None => {
                         copied_offsets.end = it.base_offset.clamp(copied_offsets.end, offsets.end);
                     }
-                    Piece::Batch(_) => {}
-                }
-                checked_bytes = walk.at.position - first_position;
-                let is_done = walk.at.offset >= offsets.end
-                    || checked_bytes >= max_bytes
-                    || (copies && findings.len() > had_findings);
-                if is_wanted && is_done {
-                    next = walk.at.offset;
-                    break;
-                }
+                },
+            }
+            if copies && is_wanted && findings.len() > had_findings {
+                (is_whole_copy, ends_copy) = (false, true);
+            }
+            checked_bytes = walk.at.position - first_position;
+            if is_wanted
+                && (ends_copy || walk.at.offset >= offsets.end || checked_bytes >= max_bytes)
+            {
+                next = walk.at.offset;
+                break;
             }
         }
+        let copied = copied.into();
         Ok(Scrubbed {
             next,
             checked_bytes,
-            copied: copied.into(),
+            copied,
             copied_offsets,
+            is_whole_copy,
             segment,
             findings,
         })

@@ -130,9 +130,9 @@ impl TimeSearch {
 fn unless_cut<T>(segment: &Segment, outcome: io::Result<Option<T>>) -> io::Result<Option<T>> {
     match outcome {
         Ok(None) | Err(_) if segment.file.is_replaced() => {
-            Err(io::Error::new(io::ErrorKind::Interrupted, "a repair has replaced a segment"))
+            Err(io::Error::new(io::ErrorKind::ResourceBusy, "a repair has replaced a segment"))
         }
         Err(_) if segment.file.summary().size < segment.summary.size => Ok(None),
-        outcome => outcome.inspect_err(|_| segment.file.suspect()),
+        outcome => outcome.map_err(|error| segment.file.suspect(error)),
     }
 }

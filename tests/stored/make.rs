@@ -36,10 +36,11 @@ fn make() {
         }
         for Log { partition, batches, .. } in logs().iter().filter(|log| log.end() > 0) {
             cluster.client().await_isr(partition, &[1]);
-            for number in process * BATCHES / 3..(process + 1) * BATCHES / 3 {
+            let share = batches.iter().enumerate().skip(process * BATCHES / 3).take(BATCHES / 3);
+            for (number, stored) in share {
                 let batch = sent(partition, number).to_vec().into();
                 let offset = cluster.connect(1).produce(partition, ACKS_ALL, &batch).unwrap();
-                assert_eq!(offset, Ok(batches[number].header.base_offset.0));
+                assert_eq!(offset, Ok(stored.header.base_offset.0));
             }
         }
         if process == 2 {

@@ -1,5 +1,6 @@
 //! The APIs that a broker serves. Each is a file here, and a row in the dispatch table.
 
+mod copy_batches;
 mod create_topics;
 mod delete_records;
 mod delete_topics;
@@ -24,7 +25,7 @@ use std::time::Duration;
 
 use host::BoxFuture;
 use protocol::messages::*;
-use protocol::node::{ReplicaFetch, SurveyLogs};
+use protocol::node::{CopyBatches, ReplicaFetch, SurveyLogs};
 use rpc::{Outcome, Responder, Route, Serve, Session, route};
 
 pub use fetch::FetchSessions;
@@ -79,6 +80,7 @@ dispatch_table! {
         DescribeLogDirsRequest,
         DescribeClusterRequest,
         DescribeTopicPartitionsRequest,
+        CopyBatches,
         SurveyLogs;
     forwarded:
         CreatePartitionsRequest,

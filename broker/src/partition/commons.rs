@@ -21,6 +21,8 @@ pub struct Commons {
     pub(super) status: Arc<Watch<Status>>,
     /// The partitions that may have background work to do.
     pub untidy: Mutex<Vec<Arc<Partition>>>,
+    /// Those that have begun to need repair.
+    pub damaged: Watch<Vec<Arc<Partition>>>,
     pub(super) me: BrokerId,
     pub(super) settle_timeout_ms: u64,
     pub(super) leader_throttle: Throttle,
@@ -48,6 +50,7 @@ impl Commons {
             follower_throttle: Throttle::default(),
             isr_reporter: IsrReporter::default(),
             untidy: Mutex::default(),
+            damaged: Watch::default(),
             cuts_on_promotion: AtomicU64::new(0),
             settle_timeouts: AtomicU64::new(0),
         }

@@ -75,7 +75,7 @@ impl Partition {
                 info!(
                     "{self}: truncating from offset {from} to {to} on becoming leader in epoch {epoch}: the rest had not reached the whole ISR (cut {cuts} since start)"
                 );
-                self.rework_log(state, move |log| log.truncate(to));
+                self.rework_log(state, "truncate", move |log| log.truncate(to));
             }
             Settlement::KeptBelowMinIsr => info!("{kept}: the ISR is below min.insync.replicas"),
             Settlement::KeptAfterTimeout => {

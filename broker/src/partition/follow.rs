@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use protocol::messages::EpochEnd;
 use protocol::node::{EpochHistory, ReplicaData, ReplicaPosition, SurveyedLog};
-use protocol::records::{Batch, BatchError, batches};
+use protocol::records::Batch;
 use protocol::{BrokerId, ErrorCode, LeaderEpoch, Offset};
 use replication::Admission;
 use storage::Flush;
 use tracing::{debug, info, warn};
 
+use super::received::verify;
 use super::{Epochs, Partition, State};
 
 /// Bounds a survey's reply. The controller needs those since another replica's last batch.
@@ -26,10 +27,13 @@ pub enum Followed {
 }
 
 impl Partition {
-    /// `None` while the log is away or throttled, or if `leader` is not the one to follow.
+    /// `None` while the log is away, throttled or to be mended, or if `leader` is not the one to follow.
     pub fn position(&self, leader: BrokerId) -> Option<ReplicaPosition> {
         let mut state = self.state.lock();
         if self.is_throttled(&state) && !self.commons.follower_throttle.allows(self.now_ms()) {
+            return None;
+        }
+        if state.must_mend_first(self.commons.me) {
             return None;
         }
         let (log, replica) = state.admit(|_| Admission::Serve).ok()?;
@@ -64,10 +68,7 @@ impl Partition {
     }
 
     pub fn follow(self: &Arc<Self>, leader: BrokerId, data: &ReplicaData) -> Followed {
-        let verified =
-            batches(&data.records).map(|batch| batch.and_then(|it| it.verify().map(|()| it)));
-        let verified: Result<Vec<Batch<'_>>, BatchError> = verified.collect();
-
+        let mut received = verify(data);
         let state = &mut *self.state.lock();
         if state.admit(|_| Admission::Serve).is_err()
             || !state.replica.awaits(leader, &data.position)
@@ -78,16 +79,22 @@ impl Partition {
         if self.is_throttled(state) {
             self.commons.follower_throttle.charge(data.records.len());
         }
-        match (data.error, data.diverging, verified) {
-            (ErrorCode::NONE, None, Ok(batches)) => self.store(state, data, &batches),
-            (ErrorCode::NONE, Some(diverging), _) => self.cut(state, leader, diverging),
-            (ErrorCode::NONE, None, Err(error)) => {
-                warn!(
-                    "{self}: broker {leader} sent damaged records after offset {}: {error}",
-                    data.position.log_end
-                );
+        let spot = (leader, data.position.log_end);
+        // The next reply begins with that batch, and may show what follows it.
+        if received.ends_in_doubt
+            && (received.batches.len() > 1 || state.damage.cleared.take() != Some(spot))
+        {
+            received.batches.pop();
+        }
+        match (data.error, data.diverging) {
+            (ErrorCode::NONE, Some(diverging)) => self.cut(state, leader, diverging),
+            (ErrorCode::NONE, None) if received.batches.is_empty() && !data.records.is_empty() => {
+                self.complain(state, spot);
+                let Some(fault) = received.fault else { return Followed::Shortly };
+                warn!("{self}: broker {leader} sent damaged records at offset {}: {fault}", spot.1);
                 Followed::Later
             }
+            (ErrorCode::NONE, None) => self.store(state, data, &received.batches),
             // Either the leader has deleted what we lack, or our empty log starts past its end.
             (ErrorCode::OFFSET_OUT_OF_RANGE, ..) if data.log_start.is_some() => {
                 self.start_over(state, data.log_start)
@@ -116,7 +123,7 @@ impl Partition {
                 return Followed::Later;
             }
             let (first, partition) = (first.clone().into_owned(), self.clone());
-            self.rework_log(state, move |log| {
+            self.rework_log(state, "truncate", move |log| {
                 log.reset(base)?;
                 // Without the batch the log is empty and sound, and starts over once more.
                 if partition.append_to(log, &first).is_ok() {
@@ -152,7 +159,7 @@ impl Partition {
         } else {
             info!("{line}");
         }
-        self.rework_log(state, move |log| log.truncate(to));
+        self.rework_log(state, "truncate", move |log| log.truncate(to));
         Followed::Shortly
     }
 
@@ -161,7 +168,7 @@ impl Partition {
         info!(
             "{self}: emptying the log, which ends at offset {end}: the leader's starts at {start}"
         );
-        self.rework_log(state, move |log| log.reset(start));
+        self.rework_log(state, "truncate", move |log| log.reset(start));
         Followed::Shortly
     }
 }

@@ -4,17 +4,19 @@
 //! request is held and new metadata waits.
 
 mod commons;
+mod damage;
 mod effects;
 mod follow;
 mod offline;
 mod read;
+mod received;
 mod seat;
 mod upkeep;
 mod write;
 
 use std::future::poll_fn;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Poll, Waker};
 
 use controller_client::Refused;
@@ -25,8 +27,11 @@ use replication::{Admission, Assignment, Effects, History, Replica};
 use storage::{Log, LogName};
 
 pub use commons::Commons;
+use damage::Damage;
+pub use damage::Holes;
 pub use follow::Followed;
 pub use read::{Audience, ConsumerRead, FollowerRead, Lookup, Subscription};
+pub use seat::Seat;
 use seat::Service;
 pub use write::Append;
 
@@ -39,12 +44,15 @@ pub struct Partition {
     pub dir: usize,
     commons: Arc<Commons>,
     state: Mutex<State>,
+    /// For a read that fails, to queue the partition for repair.
+    this: Weak<Self>,
 }
 
 struct State {
     replica: Replica,
     log: Whereabouts,
     service: Service,
+    damage: Damage,
     config: Arc<PartitionConfig>,
     /// Metadata that came while the log was away.
     deferred: Option<Assignment>,
@@ -164,6 +172,7 @@ impl Partition {
             replica,
             log: Whereabouts::Away,
             service: Service::Given,
+            damage: Damage::default(),
             config,
             deferred: None,
             subscribers: Vec::new(),
@@ -173,7 +182,7 @@ impl Partition {
             is_untidy: false,
             is_awaited: false,
         };
-        Arc::new(Self { name, dir, commons, state: Mutex::new(state) })
+        Arc::new_cyclic(|this| Self { name, dir, commons, state: state.into(), this: this.clone() })
     }
 
     fn now_ms(&self) -> u64 {
@@ -229,6 +238,7 @@ impl Partition {
     fn rework_log(
         self: &Arc<Self>,
         state: &mut State,
+        action: &'static str,
         work: impl FnOnce(&mut Log) -> io::Result<()> + Send + 'static,
     ) {
         let Some(mut log) = state.take_log(Whereabouts::Away) else { return };
@@ -236,7 +246,7 @@ impl Partition {
         let partition = self.clone();
         tokio::spawn(async move {
             let (outcome, log) = done.await;
-            outcome.unwrap_or_else(|error| partition.fail("truncate", &error));
+            outcome.unwrap_or_else(|error| partition.fail(action, &error));
             partition.return_log(*log);
         });
     }
@@ -255,6 +265,7 @@ impl Partition {
         state.log = Whereabouts::Here(Box::new(log));
         state.flushed_to = state.flushed_to.min(end);
         self.note_chores(state);
+        self.look_for_holes(state);
         self.react(state, |replica, now_ms, out| {
             replica.log_replaced(start, end, out);
             if let Some(assignment) = deferred {

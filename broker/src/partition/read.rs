@@ -10,6 +10,7 @@ use protocol::{BrokerId, ErrorCode, LeaderEpoch, Offset};
 use replication::{Admission, Effects, Verdict};
 use storage::{ColdRead, Log, Read, Slice, TimeQuery, TimeSearch};
 
+use super::damage::blind_hole_at;
 use super::{Denial, Epochs, NEVER, Partition, Subscriber};
 use crate::watcher::Watcher;
 
@@ -89,7 +90,10 @@ impl Lookup<'_> {
     }
 
     pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<EpochEnd> {
-        self.replica.end_of_epoch(epoch, &Epochs(self.log))
+        let found = self.replica.end_of_epoch(epoch, &Epochs(self.log))?;
+        // An end that is too early would have a consumer take its records for cut.
+        let end = blind_hole_at(self.log, found.end).map_or(found.end, |hole| hole.end);
+        Some(EpochEnd { end, ..found })
     }
 
     pub fn search(&self, query: TimeQuery) -> TimeSearch {
@@ -145,8 +149,11 @@ impl Partition {
         if replica.is_leader() {
             read.diverging = replica.divergence(last_epoch, from, &Epochs(log));
         }
-        if read.diverging.is_some() {
-            return Ok(read);
+        if let Some(diverging) = read.diverging {
+            return match blind_hole_at(log, diverging.end) {
+                Some(_) => Err(Denial::Refuse(ErrorCode::KAFKA_STORAGE_ERROR)),
+                None => Ok(read),
+            };
         }
         if from > log.end() {
             return Err(OUT_OF_RANGE);
@@ -154,8 +161,8 @@ impl Partition {
         read.nearer = replica.follower_holding(from, nearby);
         if from < high_watermark && read.nearer.is_none() {
             let records = read_log(log, from, high_watermark, max_bytes, at_least_one);
-            read.records =
-                Some(records.map_err(|error| Denial::Refuse(self.storage_error("read", &error)))?);
+            let refuse = |error| Denial::Refuse(self.read_failed(&mut state, "read", &error));
+            read.records = Some(records.map_err(refuse)?);
         }
         Ok(read)
     }
@@ -181,6 +188,13 @@ impl Partition {
         let (log_start, now_ms, mut effects) = (log.start(), self.now_ms(), Effects::default());
         let verdict =
             replica.follower_fetches(from, position, log_start, &Epochs(log), now_ms, &mut effects);
+        // The follower would cut what may be the last copy of the hole's records.
+        let verdict = match verdict {
+            Verdict::Diverged(diverging) if blind_hole_at(log, diverging.end).is_some() => {
+                Verdict::Refuse(ErrorCode::KAFKA_STORAGE_ERROR)
+            }
+            verdict => verdict,
+        };
         let is_awaited = replica.waits_for(from.id, now_ms);
         let throttle = Some(&self.commons.leader_throttle).filter(|_| is_listed && !is_awaited);
         let mut read = FollowerRead {
@@ -197,7 +211,7 @@ impl Partition {
                 match read_log(log, position.log_end, log.end(), max_bytes, max_bytes > 0) {
                     Ok(records) => read.records = Some(records),
                     Err(error) => {
-                        read.verdict = Verdict::Refuse(self.storage_error("read", &error))
+                        read.verdict = Verdict::Refuse(self.read_failed(state, "read", &error))
                     }
                 }
             }
@@ -221,7 +235,8 @@ impl Partition {
             let slice = read.run();
             // What it mapped is to be let go of later.
             partition.relist(false);
-            slice.map_err(|error| partition.storage_error("read", &error))
+            slice
+                .map_err(|error| partition.read_failed(&mut partition.state.lock(), "read", &error))
         })
     }
 
@@ -247,7 +262,7 @@ impl Partition {
         search: TimeSearch,
     ) -> Result<Option<storage::Found>, ErrorCode> {
         let found = self.commons.host.blocking(move || search.run()).await;
-        found.map_err(|error| self.storage_error("search", &error))
+        found.map_err(|error| self.read_failed(&mut self.state.lock(), "search", &error))
     }
 }
 

@@ -1,5 +1,4 @@
 //! Giving up the seat of a replica whose log is damaged.
-#![allow(dead_code, reason = "nothing finds damage yet")]
 
 use std::sync::Arc;
 

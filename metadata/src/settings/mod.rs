@@ -16,6 +16,7 @@ mod node;
 #[cfg(test)]
 mod reference;
 mod report;
+mod scrub;
 mod table;
 mod topic;
 mod voters;
@@ -30,6 +31,7 @@ pub use layers::Layers;
 pub use listeners::Listener;
 pub use node::NodeConfig;
 pub use report::{Notice, SettingsError};
+pub use scrub::ScrubConfig;
 pub use topic::{ThrottledReplicas, TopicConfig};
 pub use voters::{Discovery, Voter};
 

@@ -6,11 +6,13 @@
 mod control;
 mod raft;
 mod recovery;
+mod repair;
 mod replica;
 
 pub use control::*;
 pub use raft::*;
 pub use recovery::*;
+pub use repair::*;
 pub use replica::*;
 
 use crate::messages::FeatureRange;

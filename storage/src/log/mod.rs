@@ -41,7 +41,8 @@ pub struct Log {
     producers: Producers,
     /// In order, and none wholly below the start.
     holes: Vec<Hole>,
-    /// Damage below the start loses no record, but a read may have to step over it.
+    /// In a segment with damage that is no hole. Below the start it loses no record, but a read may
+    /// have to step over it.
     obstacle: Option<Offset>,
     /// Rises with each change that a snapshot should record.
     revision: u64,

@@ -269,7 +269,7 @@ impl Log {
                 // A node must start on a full disk, to free it.
                 Err(error) if is_full_disk(&error) => {
                     warn!("The damaged bytes of {} stay in place for now: {error}", self.name());
-                    self.segments[self.segments_ended_by(offset)].file.suspect();
+                    self.obstacle = Some(offset);
                 }
                 outcome => outcome?,
             }

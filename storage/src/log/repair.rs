@@ -33,8 +33,8 @@ impl Log {
 
     /// An offset in a segment that needs a rewrite, since damaged bytes are still in it.
     pub fn raw_damage(&self) -> Option<Offset> {
-        let is_stored =
-            |offset: &Offset| self.segments.first().is_some_and(|it| it.summary.base <= *offset);
+        let first = self.segments.first().map_or(self.start, |first| first.summary.base);
+        let is_stored = |offset: &Offset| (first..self.end()).contains(offset);
         let raw = self.holes.iter().find(|hole| hole.is_raw);
         raw.map(|hole| hole.offsets.start).or(self.obstacle.filter(is_stored))
     }
@@ -146,8 +146,7 @@ impl Log {
     /// both logs must have the batch below their watermarks.
     pub fn vet(&self, offer: &Offer) -> Option<Patch> {
         let hole = self.holes.iter().find(|hole| hole.offsets.contains(&offer.from))?;
-        let (least, most) = (self.epoch_at(offer.from + -1), self.epoch_at(hole.offsets.end + -1));
-        let least = if offer.from == hole.offsets.start { least } else { LeaderEpoch::NONE };
+        let [least, most] = [hole.offsets.start, hole.offsets.end].map(|it| self.epoch_at(it + -1));
         let committed = offer.high_watermark.min(self.high_watermark);
         let (mut end, mut epoch, mut size) = (offer.from, least, 0);
         for batch in batches(&offer.records).map_while(Result::ok) {

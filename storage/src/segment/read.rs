@@ -74,8 +74,7 @@ impl SegmentFile {
 
     #[cold]
     fn failed(&self, error: &io::Error) -> io::Error {
-        self.suspect();
-        naming(&self.path(), error)
+        self.suspect(naming(&self.path(), error))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use host::Fault;
 use protocol::{LeaderEpoch, Offset};
 
 use super::{Entry, Index, Known, Sectors, Segment, SegmentFile, Tidying, Walk};
@@ -39,9 +40,15 @@ impl Segment {
 }
 
 impl SegmentFile {
-    /// A read has failed in a way that damage could explain.
-    pub fn suspect(&self) {
+    /// Notes a failed read. Unless the node's limits are to blame it counts as damage, until a scrub
+    /// has told a bad sector from a failing disk.
+    #[cold]
+    pub fn suspect(&self, error: io::Error) -> io::Error {
+        if !matches!(Fault::of(&error), Fault::Damage | Fault::Failure) {
+            return error;
+        }
         self.state.lock().is_suspect = true;
+        io::Error::new(io::ErrorKind::InvalidData, error.to_string())
     }
 
     pub fn take_suspicion(&self) -> bool {

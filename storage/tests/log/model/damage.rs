@@ -26,8 +26,12 @@ impl Run {
         let victim = self.live()[place].clone();
         let base = self.fixture.offsets_of("log").into_iter();
         let base = base.rev().find(|&base| base <= victim.header.base_offset.0).unwrap();
+        // An epoch that begins behind a blind hole and a gap is taken to begin with the gap.
+        let has_batch = |base: i64| self.history.iter().any(|it| it.header.base_offset.0 == base);
+        let next = self.fixture.offsets_of("log").into_iter().find(|&next| next > base);
+        let ways = if next.is_none_or(|next| next == end.0 || has_batch(next)) { 3 } else { 2 };
         let harmed;
-        match self.dice.below(3) {
+        match self.dice.below(ways) {
             0 => harmed = self.harm(base, &victim, true),
             1 => {
                 self.stop().close().unwrap();
@@ -71,9 +75,11 @@ impl Run {
                     self.log.flush().run().unwrap();
                 }
                 3 => {
-                    let before = holes(&self.log);
+                    let is_lost =
+                        |run: &Self| Vec::from_iter(run.live().iter().map(|it| run.is_in_hole(it)));
+                    let before = is_lost(self);
                     self.restart_cleanly();
-                    assert_eq!(holes(&self.log), before);
+                    assert_eq!(is_lost(self), before);
                 }
                 4 => self.mend_until_the_power_fails(hole.offsets),
                 5 => rewrite(&mut self.log, hole.offsets.start, &[]).unwrap(),

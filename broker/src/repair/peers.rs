@@ -1,0 +1,72 @@
+//! Asking the other replicas for batches.
+
+use std::time::Duration;
+
+use metadata::BrokerState;
+use protocol::node::{CopyBatches, CopyBatchesReply};
+use protocol::{BrokerId, LeaderEpoch, Offset};
+use rpc::Peer;
+use storage::Patch;
+use tracing::debug;
+
+use super::Repair;
+use crate::partition::Holes;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+/// What is held in memory for one rewrite. A larger hole takes several.
+const MAX_PATCH_BYTES: usize = 64 << 20;
+
+impl Repair {
+    /// `None` for a broker that is fenced, and so not worth waiting for.
+    fn peer(&self, id: BrokerId) -> Option<Peer> {
+        let (broker, view) = (&self.broker, self.broker.view.load());
+        let other = view.image.brokers.get(&id).filter(|it| it.state != BrokerState::Fenced)?;
+        Some(Peer::new(
+            broker.host.clone(),
+            broker.identity.clone(),
+            id,
+            other.node_address()?.clone(),
+        ))
+    }
+
+    async fn ask(&self, peer: &mut Peer, request: &CopyBatches) -> Option<CopyBatchesReply> {
+        let why = match peer.call(request, PATIENCE).await {
+            Ok(reply) if !reply.error.is_error() && reply.next > request.from => {
+                return Some(reply);
+            }
+            Ok(reply) => reply.error.to_string(),
+            Err(error) => error.to_string(),
+        };
+        debug!("{}: broker {} gave no batches: {why}", self.partition, peer.id);
+        None
+    }
+
+    /// What that broker has for the holes, in order. `None` if it is unknown.
+    pub(super) async fn gather(&self, id: BrokerId, holes: &Holes) -> Option<Vec<Patch>> {
+        let (mut peer, mut patches, mut bytes) = (self.peer(id)?, Vec::new(), 0);
+        for (request, _) in &holes.wanted {
+            let mut request = request.clone();
+            while request.from < request.to && bytes < MAX_PATCH_BYTES {
+                let Some(reply) = self.ask(&mut peer, &request).await else {
+                    return Some(patches).filter(|patches| !patches.is_empty());
+                };
+                let patch = self.partition.vet(&request, &reply).await;
+                bytes += patch.as_ref().map_or(0, Patch::size_bytes);
+                patches.extend(patch);
+                request.from = reply.next;
+            }
+        }
+        Some(patches)
+    }
+
+    /// The leader verifies what it is asked for, and so finds its own damage.
+    pub(super) async fn complain(&self, (leader, from): (BrokerId, Offset)) {
+        let Some(mut peer) = self.peer(leader) else { return };
+        let (partition, leader_epoch) = (self.partition.name.partition, LeaderEpoch::NONE);
+        let request = CopyBatches { partition, from, to: Offset(i64::MAX), leader_epoch };
+        // A leader that knows of a hole there would not have sent records.
+        if self.ask(&mut peer, &request).await.is_some() {
+            self.partition.clear_complaint((leader, from));
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! The background scrub: one log after another, at a limited rate, so that damage is found while
+//! other replicas still have the records.
+
+use std::time::Duration;
+
+use metadata::settings::ScrubConfig;
+use protocol::Offset;
+use tokio::time::{Instant, sleep};
+use tracing::debug;
+
+use crate::Broker;
+use crate::partition::Partition;
+
+const STEPS_PER_SECOND: u64 = 4;
+/// A step counts as at least this, for opening the files and for the disk's seek.
+const MIN_STEP_BYTES: u64 = 64 << 10;
+const MAX_STEP_BYTES: u64 = 4 << 20;
+
+impl Broker {
+    pub(crate) async fn scrub_logs(&self) {
+        let config = ScrubConfig::new(&self.config.settings);
+        if !config.is_enabled {
+            return;
+        }
+        self.ready().await;
+        sleep(config.interval.min(self.config.initial_task_delay)).await;
+        loop {
+            let started = Instant::now();
+            let mut ids = Vec::from_iter(self.view.load().hosted.keys().copied());
+            // Or a broker that is restarted often would never reach the last.
+            let first = self.host.random.next_u64() % ids.len().max(1) as u64;
+            ids.rotate_left(first as usize);
+            let mut bytes = 0;
+            for id in ids {
+                let partition = self.view.load().hosted.get(&id).map(|it| it.partition.clone());
+                if let Some(partition) = partition {
+                    bytes += scrub(&partition, config.bytes_per_second).await;
+                }
+            }
+            debug!("scrubbed {bytes} bytes in {} ms", started.elapsed().as_millis());
+            sleep(config.interval.saturating_sub(started.elapsed())).await;
+        }
+    }
+}
+
+/// Stops where the log ended at first, since writers may be faster. Returns the bytes verified.
+async fn scrub(partition: &Partition, bytes_per_second: u64) -> u64 {
+    let step_bytes = (bytes_per_second / STEPS_PER_SECOND).clamp(MIN_STEP_BYTES, MAX_STEP_BYTES);
+    let end = partition.with_log(|log| Some(log.end())).await.unwrap_or(Offset(0));
+    let (mut from, mut total_bytes) = (Offset(0), 0);
+    while from < end
+        && let Some(step) = partition.with_log(|log| log.scrub(from, step_bytes as usize)).await
+        && let Ok(scrubbed) = partition.run_scrub(step).await
+    {
+        let bytes = scrubbed.checked_bytes as u64;
+        (from, total_bytes) = (scrubbed.next, total_bytes + bytes);
+        let cost_us = bytes.max(MIN_STEP_BYTES).saturating_mul(1_000_000) / bytes_per_second;
+        sleep(Duration::from_micros(cost_us)).await;
+    }
+    total_bytes
+}

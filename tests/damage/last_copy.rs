@@ -1,0 +1,75 @@
+//! Damage that the running replicas cannot repair.
+
+use protocol::ErrorCode;
+
+use crate::scene::*;
+use crate::support::{Role, SEPARATE, wait_for};
+
+/// The offsets that a consumer gets from `from` on, in one fetch.
+fn fetch(scene: &Scene, id: i32, from: i64) -> Result<Vec<i64>, ErrorCode> {
+    let fetched = scene.cluster.connect(id).fetch(&scene.partition, from, 0).unwrap()?;
+    Ok(fetched.records.iter().map(|record| record.offset).collect())
+}
+
+fn all_but(lost: usize, end: usize) -> Vec<String> {
+    (0..end).filter(|&offset| offset != lost).map(value).collect()
+}
+
+#[test]
+fn a_single_replica_loses_only_the_damaged_batch_and_says_so() {
+    for scrub in [EAGER_SCRUB, NO_SCRUB] {
+        let mut scene = Scene::new(&[Role::Combined], &[1], scrub);
+        if scrub == NO_SCRUB {
+            scene.cluster.kill(1);
+        }
+        let damaged = scene.flip(1, 14, IN_VALUE);
+        scene.cluster.start_all();
+        scene.await_line(1, "events-0: offsets 14 to 14 are lost");
+        scene.assert_kept_aside(1, 14, &damaged);
+        assert_eq!(scene.cluster.client().read(&scene.partition), all_but(14, RECORDS));
+
+        scene.cluster.kill(1);
+        scene.cluster.start_all();
+        scene.cluster.client().write(&scene.partition, &[value(RECORDS)]);
+        assert_eq!(scene.cluster.client().read(&scene.partition), all_but(14, RECORDS + 1));
+    }
+}
+
+#[test]
+fn a_hole_waits_for_the_replica_that_may_have_the_last_copy() {
+    let mut scene = Scene::new(SEPARATE, &[1, 2, 3], EAGER_SCRUB);
+    scene.cluster.stop(3);
+    // Broker 2 must not be repaired from broker 1 before that is damaged too.
+    scene.cluster.stop(2);
+    scene.flip(2, 14, IN_VALUE);
+    let damaged = scene.flip(1, 14, IN_VALUE);
+    scene.assert_kept_aside(1, 14, &damaged);
+    scene.cluster.stop(1);
+    scene.cluster.start_node(1);
+    scene.cluster.start_node(2);
+    scene.await_line(2, "the repair waits for broker(s) 3,");
+
+    // The follower is no worse than its leader, so it joins the ISR and writes can go on.
+    let leader = scene.cluster.client().await_isr(&scene.partition, &[1, 2]);
+    assert_eq!(fetch(&scene, leader, 12), Ok(vec![12, 13]));
+    assert_eq!(fetch(&scene, leader, 14), Err(ErrorCode::KAFKA_STORAGE_ERROR));
+    assert_eq!(fetch(&scene, leader, 15), Ok(vec![15, 16, 17]));
+
+    scene.cluster.start_node(3);
+    scene.assert_healed();
+}
+
+#[test]
+fn a_batch_that_every_replica_has_lost_becomes_a_gap_on_all() {
+    let mut scene = Scene::new(SEPARATE, &[1, 2, 3], EAGER_SCRUB);
+    (1..=3).for_each(|id| scene.cluster.stop(id));
+    (1..=3).for_each(|id| drop(scene.flip(id, 14, IN_VALUE)));
+    scene.cluster.start_all();
+    (1..=3).for_each(|id| scene.await_line(id, "offsets 14 to 14 are lost"));
+    scene.cluster.client().await_isr(&scene.partition, &[1, 2, 3]);
+    for id in 1..=3 {
+        assert_eq!(wait_for("a read", || fetch(&scene, id, 14).ok()), [15, 16, 17]);
+        assert_eq!(scene.stored(id), scene.stored(1));
+    }
+    assert_eq!(scene.cluster.client().read(&scene.partition), all_but(14, RECORDS));
+}
