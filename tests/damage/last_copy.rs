@@ -3,7 +3,7 @@
 use protocol::ErrorCode;
 
 use crate::scene::*;
-use crate::support::{Role, SEPARATE, wait_for};
+use crate::support::{Cluster, Role, SEPARATE, wait_for};
 
 /// The offsets that a consumer gets from `from` on, in one fetch.
 fn fetch(scene: &Scene, id: i32, from: i64) -> Result<Vec<i64>, ErrorCode> {
@@ -72,4 +72,30 @@ fn a_batch_that_every_replica_has_lost_becomes_a_gap_on_all() {
         assert_eq!(scene.stored(id), scene.stored(1));
     }
     assert_eq!(scene.cluster.client().read(&scene.partition), all_but(14, RECORDS));
+}
+
+#[test]
+fn a_leader_that_cannot_tell_its_epochs_makes_no_follower_cut_its_log() {
+    let no_checkpoints = "replica.high.watermark.checkpoint.interval.ms=3600000";
+    let cluster = Cluster::start(SEPARATE, &[NO_SCRUB, no_checkpoints]);
+    let mut scene = Scene::on(cluster, &[1, 2, 3], "min.insync.replicas=1");
+    let followers_bytes = scene.bytes.clone();
+    // Broker 2 forgets its watermark, so nothing will prove its copy to be the right one.
+    scene.cluster.kill(2);
+    scene.cluster.client().write(&scene.partition, &[value(40)]);
+    scene.cluster.client().write(&scene.partition, &[value(41)]);
+    scene.cluster.stop(3);
+    scene.cluster.kill(1);
+    scene.cluster.start_node(1);
+    scene.cluster.client().write(&scene.partition, &[value(42)]);
+    scene.cluster.kill(1);
+
+    // The hole holds broker 2's end, and a later epoch begins behind it.
+    scene.bytes = scene.stored(1);
+    (39..42).for_each(|offset| drop(scene.flip(1, offset, IN_VALUE)));
+    scene.cluster.start_node(2);
+    scene.cluster.start_node(1);
+    scene.cluster.client().await_isr(&scene.partition, &[1]);
+    scene.await_line(1, "the repair waits for broker(s) 3,");
+    assert_eq!(scene.stored(2), followers_bytes);
 }

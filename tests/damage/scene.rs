@@ -31,9 +31,12 @@ pub fn value(offset: usize) -> String {
 impl Scene {
     /// Broker 1 leads, and each record is a batch of its own.
     pub fn new(roles: &[Role], replicas: &[i32], scrub: &str) -> Self {
-        let cluster = Cluster::start(roles, &[scrub]);
+        Self::on(Cluster::start(roles, &[scrub]), replicas, "min.insync.replicas=2")
+    }
+
+    pub fn on(cluster: Cluster, replicas: &[i32], min_isr: &str) -> Self {
         // No batch then reaches the end of a sector, where a zero would look like a torn write.
-        let settings = ["min.insync.replicas=2", "internal.segment.bytes=500"];
+        let settings = [min_isr, "internal.segment.bytes=500"];
         let partition = cluster.client().create_topic("events", &[replicas], &settings).remove(0);
         cluster.client().await_isr(&partition, replicas);
         cluster.client().write(&partition, &Vec::from_iter((0..RECORDS).map(value)));
