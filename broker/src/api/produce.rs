@@ -34,7 +34,7 @@ struct Place {
 struct Wait {
     place: Place,
     partition: Arc<Partition>,
-    flush: Option<BoxFuture<'static, ()>>,
+    flush: Option<BoxFuture<'static, Result<(), ErrorCode>>>,
     /// For acks=all: what the watermark must reach, and in which epoch.
     commit: Option<(LeaderEpoch, Offset)>,
 }
@@ -163,8 +163,7 @@ impl Production {
             entry.log_append_time_ms = appended.max_timestamp;
         }
         let commit = (self.acks == ACKS_ALL).then_some((appended.epoch, appended.end));
-        let flush =
-            appended.flush.map(|flush| Box::pin(partition.run_flush(flush)) as BoxFuture<'_, ()>);
+        let flush = appended.flush.map(|flush| Box::pin(partition.sync(flush)) as BoxFuture<'_, _>);
         if commit.is_some() || flush.is_some() {
             self.waits.push(Wait { place, partition: partition.clone(), flush, commit });
         }
@@ -189,8 +188,10 @@ impl Production {
         }
         for Wait { place, partition, flush, commit } in std::mem::take(&mut self.waits) {
             let safe = async {
-                if let Some(flush) = flush {
-                    flush.await;
+                if let Some(flush) = flush
+                    && let Err(code) = flush.await
+                {
+                    return code;
                 }
                 match commit {
                     Some((epoch, end)) => partition.acknowledgement(epoch, end).await,
