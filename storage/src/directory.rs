@@ -70,6 +70,8 @@ pub struct Directory {
     is_rooted: AtomicBool,
     entries_changed: AtomicU64,
     entries_synced: AtomicU64,
+    /// The change that named the first segment.
+    first_segment_change: AtomicU64,
     drafts: AtomicU64,
 }
 
@@ -91,6 +93,7 @@ impl Directory {
             is_rooted: false.into(),
             entries_changed: 1.into(),
             entries_synced: 0.into(),
+            first_segment_change: 1.into(),
             drafts: 0.into(),
         })
     }
@@ -168,6 +171,21 @@ impl Directory {
     pub fn create_file(&self, file: FileName) -> io::Result<Arc<dyn File>> {
         let path = self.path_of(file);
         self.changing(|files| files.open(&path, Open::New)).at(&path)
+    }
+
+    /// Recovery cannot tell a first segment whose name a power cut took from one that retention took,
+    /// and a replica that later leads would have the others delete it too. So that name is durable
+    /// before there is a second. This is the one sync that a worker may meet, once in a log's life,
+    /// and unless the segment filled within seconds the file system has done the work already.
+    pub fn create_segment(&self, base: Offset, is_first: bool) -> io::Result<()> {
+        if !is_first && self.entries_synced.load(SeqCst) < self.first_segment_change.load(SeqCst) {
+            self.sync_entries()?;
+        }
+        self.create_file(FileName::Segment(base))?;
+        if is_first {
+            self.first_segment_change.store(self.entries_changed.load(SeqCst), SeqCst);
+        }
+        Ok(())
     }
 
     pub fn create_draft(&self) -> io::Result<(FileName, Arc<dyn File>)> {
@@ -262,14 +280,18 @@ impl Directory {
 
     pub fn remove_expired(&self) -> io::Result<()> {
         let _removing = self.removing.lock();
+        // The segments up to this one have successors whose names are durable.
+        let mut succeeded = None;
         loop {
             // It stays queued until it is gone, so that no failure lets a later one overtake it.
             let Some(base) = self.expired.lock().front().copied() else { return Ok(()) };
             // Removals that reach the disk out of order leave a hole, and recovery cuts all that
             // follows a hole; or they take the name that records a cut, and leave the cut bytes.
-            // That is worth a sync only where something was promised.
+            // That is worth a sync only where something was promised. But the segment that will be
+            // first must always keep its name, or the log would start later than it should.
             let is_promised = base <= self.ledger.lock().promised;
-            if is_promised {
+            if is_promised || Some(base) > succeeded {
+                succeeded = self.expired.lock().back().copied();
                 self.sync_entries()?;
             }
             // The slow part, freeing its pages and blocks, then happens after the gate is left.

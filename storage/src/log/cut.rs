@@ -98,7 +98,7 @@ impl Log {
             let (draft, _) = directory.create_draft()?;
             directory.rename(draft, FileName::Segment(end))?;
         } else {
-            directory.create_file(FileName::Segment(end))?;
+            directory.create_segment(end, false)?;
         }
         bases().try_for_each(|base| directory.remove(FileName::Index(base)))?;
         directory.sync_entries()?;

@@ -24,7 +24,6 @@ use crate::directory::Directory;
 use crate::encoding::At;
 use crate::epochs::Epochs;
 use crate::holes::{Hole, StandIn};
-use crate::names::FileName;
 use crate::producers::Producers;
 use crate::segment::{Segment, Summary, Tidying, Wanted, check_offsets};
 use crate::{Duplicate, LogConfig, LogName, Read, Slice, Storage, TimeQuery, TimeSearch};
@@ -207,7 +206,7 @@ impl Log {
             self.directory.create()?;
             self.has_directory = true;
         }
-        self.directory.create_file(FileName::Segment(self.end()))?;
+        self.directory.create_segment(self.end(), self.segments.is_empty())?;
         self.push_empty_segment(self.end());
         Ok(())
     }

@@ -16,14 +16,35 @@ fn segments_roll_by_size_and_by_the_age_of_their_records() {
 }
 
 #[test]
-fn retention_by_size_stays_below_the_watermark_and_syncs_nothing() {
+fn retention_by_size_stays_below_the_watermark_and_syncs_only_names() {
     let mut fixture = Fixture::new(1000);
     fixture.config.retention_bytes = Some(1500);
     let mut log = fixture.filled(45);
     for (high_watermark, left) in [(19, &[10, 20, 30, 40][..]), (45, &[30, 40])] {
         log.set_high_watermark(Offset(high_watermark));
-        assert_eq!(fixture.syncs_in(|| tidy(&mut log, true)), 0);
+        assert_eq!(fixture.syncs_in(|| tidy(&mut log, true)), 1);
         assert_eq!((log.start().0, &fixture.offsets_of("log")[..]), (left[0], left));
+    }
+}
+
+#[test]
+fn a_power_cut_never_moves_the_start_beyond_what_retention_took() {
+    for seed in 0..64 {
+        let mut fixture = Fixture::new(200);
+        fixture.config.retention_bytes = Some(0);
+        let mut log = fixture.filled(9);
+        match seed % 3 {
+            0 => log.set_high_watermark(Offset(2)),
+            1 => log.set_high_watermark(Offset(4)),
+            _ => {}
+        }
+        tidy(&mut log, true);
+        let start = log.start();
+        drop(log);
+        fixture.disk.lose_power(&mut Dice(seed));
+        if let Ok((log, _)) = fixture.try_open(false) {
+            assert!(log.start() <= start, "seed {seed}: it starts at {}", log.start());
+        }
     }
 }
 
