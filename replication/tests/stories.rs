@@ -429,3 +429,23 @@ fn a_follower_cuts_by_epoch_and_drops_late_replies() {
     story.replica.replicated(Offset(6), Offset(9), &mut story.out);
     assert_eq!(story.watermark(), 6);
 }
+
+#[test]
+fn a_log_that_ends_where_the_leaders_starts_joins_only_once_it_is_empty() {
+    let mut story = Story::promoted(5, 5, &[1, 2]);
+    let mut fetch = |id, log_start| {
+        let from = IsrMember { id: BrokerId(id), epoch: BrokerEpoch(10) };
+        let position = ReplicaPosition {
+            leader_epoch: story.metadata.leader_epoch,
+            log_start: Offset(log_start),
+            log_end: Offset(5),
+            last_epoch: LeaderEpoch(if log_start < 5 { 0 } else { -1 }),
+            ..Default::default()
+        };
+        let (log, out) = (&story.log, &mut story.out);
+        story.replica.follower_fetches(from, &position, Offset(5), log, 1000, out)
+    };
+    assert_eq!(fetch(3, 4), Verdict::Refuse(ErrorCode::OFFSET_OUT_OF_RANGE));
+    assert_eq!(fetch(3, 5), Verdict::Serve);
+    assert_eq!(fetch(2, 4), Verdict::Serve, "a member of the ISR has not diverged");
+}

@@ -106,7 +106,12 @@ impl Replica {
         if let Some(diverging) = self.divergence(position.last_epoch, position.log_end, history) {
             return Verdict::Diverged(diverging);
         }
-        if !(log_start..=self.log_end).contains(&position.log_end) {
+        // Epochs are forgotten with their records, so nothing shows whether a log that ends where
+        // this one starts has diverged. Only a member of the ISR is known not to have.
+        let is_unproven = position.log_end == log_start
+            && position.log_start < log_start
+            && !self.assignment.members[at].in_isr;
+        if is_unproven || !(log_start..=self.log_end).contains(&position.log_end) {
             return Verdict::Refuse(ErrorCode::OFFSET_OUT_OF_RANGE);
         }
         if let Some(leadership) = &mut self.leadership {
