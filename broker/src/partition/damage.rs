@@ -189,8 +189,14 @@ impl Partition {
             let high_watermark = state.replica.high_watermark();
             let log = state.log()?;
             let (holds_epoch, next) = (log.holds_epoch(request.leader_epoch), request.to);
-            let reply =
-                CopyBatchesReply { holds_epoch, high_watermark, next, ..Default::default() };
+            let epoch_before = log.epoch_at(request.from + -1);
+            let reply = CopyBatchesReply {
+                holds_epoch,
+                high_watermark,
+                next,
+                epoch_before,
+                ..Default::default()
+            };
             Some((log.copy(request.from..request.to, COPY_BYTES), reply))
         };
         let (copy, reply) = self.with_state(plan).await.ok_or(ErrorCode::KAFKA_STORAGE_ERROR)?;
@@ -205,7 +211,12 @@ impl Partition {
     }
 
     /// What may be taken of another replica's answer.
-    pub async fn vet(&self, asked: &CopyBatches, reply: &CopyBatchesReply) -> Option<Patch> {
+    pub async fn vet(
+        &self,
+        asked: &CopyBatches,
+        reply: &CopyBatchesReply,
+        is_last_resort: bool,
+    ) -> Option<Patch> {
         let offer = Offer {
             from: reply.from,
             to: reply.to,
@@ -213,7 +224,11 @@ impl Partition {
             held_epoch: if reply.holds_epoch { asked.leader_epoch } else { LeaderEpoch::NONE },
             high_watermark: reply.high_watermark,
         };
-        self.with_log(|log| log.vet(&offer)).await
+        self.with_log(|log| match is_last_resort && reply.from == asked.from {
+            true => log.presume(&offer, reply.epoch_before),
+            false => log.vet(&offer),
+        })
+        .await
     }
 
     /// Writes the segment at `offset` anew, with the patches that belong in it. Returns its offsets

@@ -82,16 +82,6 @@ impl Partition {
         }
     }
 
-    /// Like [`Self::sync`], but it never ends if that fails.
-    pub fn run_flush(self: &Arc<Self>, flush: Flush) -> impl Future<Output = ()> + use<> {
-        let synced = self.sync(flush);
-        async {
-            if synced.await.is_err() {
-                std::future::pending().await
-            }
-        }
-    }
-
     /// The flush that `flush.ms` calls for. For a partition taken off the untidy list.
     pub fn due_flush(self: &Arc<Self>) -> Option<Flush> {
         let state = &mut *self.state.lock();

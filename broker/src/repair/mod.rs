@@ -137,7 +137,20 @@ impl Repair {
         if silent.is_empty() {
             let ends = |(asked, _): &(CopyBatches, _)| (asked.from, asked.to);
             let is_lost = |it: &&_| peers.is_empty() || hopeless.contains(&ends(it));
-            let lost = Vec::from_iter(holes.wanted.iter().filter(is_lost).map(|it| it.1.clone()));
+            let mut lost = Vec::new();
+            for (request, gap) in holes.wanted.iter().filter(is_lost) {
+                match self.last_resort(peers, request).await {
+                    Some(Some((peer, patch))) => {
+                        warn!(
+                            "{}: nothing proves that broker {peer} has the very records that were damaged at offset {}, but no replica has likelier ones",
+                            self.partition, request.from
+                        );
+                        return self.apply(&[patch], Some(peer)).await;
+                    }
+                    Some(None) => lost.push(gap.clone()),
+                    None => return self.backoff,
+                }
+            }
             self.hopeless = holes.wanted.iter().map(ends).collect();
             return if lost.is_empty() { LAST_CHANCE } else { self.apply(&lost, None).await };
         }

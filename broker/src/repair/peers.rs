@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use metadata::BrokerState;
 use protocol::node::{CopyBatches, CopyBatchesReply};
+use protocol::records::BatchHeader;
 use protocol::{BrokerId, LeaderEpoch, Offset};
 use rpc::Peer;
 use storage::Patch;
@@ -50,13 +51,30 @@ impl Repair {
                 let Some(reply) = self.ask(&mut peer, &request).await else {
                     return Some(patches).filter(|patches| !patches.is_empty());
                 };
-                let patch = self.partition.vet(&request, &reply).await;
+                let patch = self.partition.vet(&request, &reply, false).await;
                 bytes += patch.as_ref().map_or(0, Patch::size_bytes);
                 patches.extend(patch);
                 request.from = reply.next;
             }
         }
         Some(patches)
+    }
+
+    /// The likeliest batches for a hole of which every replica has said that it can prove no copy:
+    /// committed ones, or else those of the latest epoch. The outer `None` is for a silent replica.
+    pub(super) async fn last_resort(
+        &self,
+        peers: &[BrokerId],
+        request: &CopyBatches,
+    ) -> Option<Option<(BrokerId, Patch)>> {
+        let mut offers = Vec::new();
+        for &id in peers {
+            let reply = self.ask(&mut self.peer(id)?, request).await?;
+            let epoch = BatchHeader::parse(&reply.records).ok().map(|first| first.leader_epoch);
+            let rank = (reply.high_watermark > request.from, epoch);
+            offers.extend(self.partition.vet(request, &reply, true).await.map(|it| (rank, id, it)));
+        }
+        Some(offers.into_iter().max_by_key(|it| it.0).map(|(_, id, patch)| (id, patch)))
     }
 
     /// The leader verifies what it is asked for, and so finds its own damage.

@@ -28,5 +28,7 @@ messages! {
         /// Whether its log has a batch of the epoch that was named.
         holds_epoch: bool;
         high_watermark: Offset;
+        /// That of its record before the first offset that was asked for.
+        epoch_before: LeaderEpoch;
     }
 }

@@ -145,6 +145,19 @@ impl Log {
     /// offsets. For a blind hole, the other log must hold the epoch that follows the hole, or else
     /// both logs must have the batch below their watermarks.
     pub fn vet(&self, offer: &Offer) -> Option<Patch> {
+        self.take_of(offer, false)
+    }
+
+    /// For a blind hole that nobody can prove a copy of: the batches that follow the same record in
+    /// the other log. If the lost ones were committed, the alternative is to lose them. If not,
+    /// these do no harm. `epoch_before` is that of the other log's record before the offer.
+    pub fn presume(&self, offer: &Offer, epoch_before: LeaderEpoch) -> Option<Patch> {
+        let follows_ours = self.holes.iter().any(|hole| hole.offsets.start == offer.from)
+            && epoch_before == self.epoch_at(offer.from + -1);
+        self.take_of(offer, follows_ours)
+    }
+
+    fn take_of(&self, offer: &Offer, is_presumed: bool) -> Option<Patch> {
         let hole = self.holes.iter().find(|hole| hole.offsets.contains(&offer.from))?;
         let [least, most] = [hole.offsets.start, hole.offsets.end].map(|it| self.epoch_at(it + -1));
         let committed = offer.high_watermark.min(self.high_watermark);
@@ -152,7 +165,9 @@ impl Log {
         for batch in batches(&offer.records).map_while(Result::ok) {
             let header = &batch.header;
             let is_same_history = match hole.is_blind {
-                true => offer.held_epoch == most || header.next_offset() <= committed,
+                true => {
+                    is_presumed || offer.held_epoch == most || header.next_offset() <= committed
+                }
                 false => self.epochs.allow(header),
             };
             let fits = check_offsets(header, end).is_ok()

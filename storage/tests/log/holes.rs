@@ -18,18 +18,22 @@ fn in_epoch(epoch: i32, mut batch: Batch<'static>) -> Batch<'static> {
     batch
 }
 
-/// What `log` makes of the answer that `peer` gives about its first hole.
-fn ask(log: &Log, peer: &Log, high_watermark: i64) -> Option<Patch> {
+/// The answer that `peer` gives about the first hole of `log`.
+fn offer(log: &Log, peer: &Log, high_watermark: i64) -> Option<Offer> {
     let wanted = log.holes()[0].offsets.clone();
     let epoch = log.epoch_at(wanted.end + -1);
     let copy = peer.copy(wanted, usize::MAX)?.run().unwrap();
-    log.vet(&Offer {
+    Some(Offer {
         from: copy.copied_offsets.start,
         to: copy.copied_offsets.end,
         records: copy.copied,
         held_epoch: if peer.holds_epoch(epoch) { epoch } else { LeaderEpoch::NONE },
         high_watermark: Offset(high_watermark),
     })
+}
+
+fn ask(log: &Log, peer: &Log, high_watermark: i64) -> Option<Patch> {
+    log.vet(&offer(log, peer, high_watermark)?)
 }
 
 fn mend(log: &mut Log, peer: &Log) {
@@ -223,6 +227,9 @@ fn only_the_same_history_fills_a_hole_and_its_producers_are_known_afterwards() {
     let retry = sent_by(plain(), 1, 0, 0).header;
     assert_eq!(log.check_sequence(&retry).unwrap_err().code, ErrorCode::KAFKA_STORAGE_ERROR);
     assert!(ask(&log, &astray, 3).is_none() && ask(&log, &behind, 2).is_none());
+    let presumed =
+        |epoch_before| log.presume(&offer(&log, &behind, 0).unwrap(), LeaderEpoch(epoch_before));
+    assert!(presumed(0).is_none() && presumed(1).is_some(), "the last resort needs the same past");
     log.set_high_watermark(Offset(2));
     assert!(ask(&log, &behind, 1).is_none() && ask(&log, &behind, 2).is_some());
     mend(&mut log, &same);
