@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use broker::Broker;
 use controller::Controller;
-use host::Host;
 use host::net::Listener;
+use host::{BoxFuture, Host};
 use metadata::settings::{self, NodeConfig};
 use parking_lot::Mutex;
 use protocol::Uuid;
@@ -37,7 +37,17 @@ pub struct Node {
 
 impl Node {
     /// Locks the directories and opens the ports. `cluster_id` is the one that the operator gave.
-    pub async fn start(
+    pub fn start(
+        host: Host,
+        config: NodeConfig,
+        cluster_id: Option<String>,
+        allowance: Allowance,
+    ) -> BoxFuture<'static, io::Result<Self>> {
+        // Boxed, so that it is compiled once and not in each test that polls it.
+        Box::pin(Self::open(host, config, cluster_id, allowance))
+    }
+
+    async fn open(
         host: Host,
         mut config: NodeConfig,
         cluster_id: Option<String>,

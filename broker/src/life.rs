@@ -7,9 +7,11 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use controller_client::{Lifeline, MetadataFeed};
+use host::BoxFuture;
 use metadata::Image;
 use protocol::BrokerEpoch;
 use protocol::node::RegisterBroker;
+use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
@@ -26,6 +28,22 @@ const QUORUM_PATIENCE: Duration = Duration::from_secs(5);
 impl Broker {
     /// Serves until `stop`, which says whether to hand over its partitions, and then syncs its logs.
     pub async fn run(self: Arc<Self>, stop: impl Future<Output = bool>) -> io::Result<()> {
+        let (asked, ask) = oneshot::channel();
+        let mut life = self.live(ask);
+        tokio::select! {
+            biased;
+            ended = &mut life => return ended,
+            hands_over = stop => asked.send(hands_over).unwrap_or_default(),
+        }
+        life.await
+    }
+
+    /// Boxed, so that it is compiled here and not by each caller.
+    fn live(self: Arc<Self>, stop: oneshot::Receiver<bool>) -> BoxFuture<'static, io::Result<()>> {
+        Box::pin(self.serve_until(async { stop.await == Ok(true) }))
+    }
+
+    async fn serve_until(self: Arc<Self>, stop: impl Future<Output = bool>) -> io::Result<()> {
         let mut recovered = self.recover().await?;
         let request = RegisterBroker {
             id: self.config.node_id,

@@ -17,7 +17,7 @@ mod watchdog;
 use std::io;
 use std::sync::Arc;
 
-use host::{Host, Watch};
+use host::{BoxFuture, Host, Watch};
 use metadata::Image;
 use metadata::settings::NodeConfig;
 use protocol::Uuid;
@@ -44,7 +44,17 @@ pub struct Controller {
 
 impl Controller {
     /// Loads the local log and joins the quorum. Call it on the control thread.
-    pub async fn start(
+    pub fn start(
+        host: Host,
+        identity: Arc<Identity>,
+        config: Arc<NodeConfig>,
+        directory_id: Uuid,
+    ) -> BoxFuture<'static, io::Result<Arc<Self>>> {
+        // A bare future is compiled where it is polled, and would take all of Raft with it.
+        Box::pin(Self::join(host, identity, config, directory_id))
+    }
+
+    async fn join(
         host: Host,
         identity: Arc<Identity>,
         config: Arc<NodeConfig>,
@@ -87,9 +97,11 @@ impl Controller {
     }
 
     /// Hands over the quorum's leadership, if it is here, and leaves.
-    pub async fn stop(&self) {
-        self.quorum.step_down().await;
-        self.quorum.shutdown().await;
+    pub fn stop(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {
+            self.quorum.step_down().await;
+            self.quorum.shutdown().await;
+        })
     }
 
     fn image(&self) -> Image {
