@@ -6,13 +6,13 @@ use std::iter::once;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, ScopedJoinHandle};
 
-use crate::history::{Entry, History};
+use crate::history::{Entry, History, RecordId};
 use crate::nemesis::{Blow, Nemesis};
 use crate::plan::Fault;
 use crate::random::Random;
 use crate::stage::Stage;
 use crate::support::{Connection, Consumer, Stored, TopicPartition, try_wait_for};
-use crate::workload::{Interruption, WRITERS_PER_PARTITION, Workload, decode};
+use crate::workload::{Interruption, WRITERS_PER_PARTITION, Workload};
 
 /// No broker has every partition, so some leader is always apart from the active controller.
 const REPLICAS: &[&[i32]] = &[&[3, 4, 5], &[4, 5, 6], &[5, 6, 3], &[6, 3, 4]];
@@ -144,7 +144,7 @@ fn read_replicas(
     let entry = |Stored { offset, leader_epoch, value }| Entry {
         offset,
         leader_epoch,
-        record: decode(&value),
+        record: RecordId::from_value(&value),
     };
     (history.leader, history.isr) = (leader, state.isr);
     for replica in once(leader).chain(state.replicas.into_iter().filter(|&id| id != leader)) {

@@ -84,19 +84,6 @@ pub struct Consumed {
     pub from_followers: usize,
 }
 
-/// The id, and then padding that follows from it.
-fn encode(RecordId { writer, number }: RecordId) -> Vec<u8> {
-    let padding = vec![number as u8; (number * 37 % 100) as usize];
-    [&writer.to_be_bytes()[..], &number.to_be_bytes(), &padding].concat()
-}
-
-pub fn decode(value: &[u8]) -> RecordId {
-    let writer = u32::from_be_bytes(value[..4].try_into().unwrap());
-    let record = RecordId { writer, number: u64::from_be_bytes(value[4..12].try_into().unwrap()) };
-    assert_eq!(value, encode(record), "{record} is damaged");
-    record
-}
-
 impl Workload {
     pub fn new(addresses: BTreeMap<i32, SocketAddr>, partitions: Vec<TopicPartition>) -> Self {
         let writers = partitions.len() * WRITERS_PER_PARTITION;
@@ -149,7 +136,7 @@ impl Workload {
                 let numbers = (written.sent..).take(1 + random.below(MAX_BATCH_RECORDS));
                 let records: Vec<_> =
                     numbers.map(|number| RecordId { writer: writer as u32, number }).collect();
-                producer.push(&records.iter().copied().map(encode).collect::<Vec<_>>());
+                producer.push(&records.iter().copied().map(RecordId::to_value).collect::<Vec<_>>());
                 written.sent += records.len() as u64;
                 batches.push_back(records);
             }
@@ -202,7 +189,7 @@ impl Workload {
                 }
                 let sightings = records.iter().map(|stored| Sighting {
                     offset: stored.offset,
-                    record: decode(&stored.value),
+                    record: RecordId::from_value(&stored.value),
                 });
                 consumed.sightings.extend(sightings);
                 sleep(READER_PAUSE);

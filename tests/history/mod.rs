@@ -12,6 +12,21 @@ pub struct RecordId {
     pub number: u64,
 }
 
+impl RecordId {
+    /// The id, and then padding that follows from it.
+    pub fn to_value(self) -> Vec<u8> {
+        let padding = vec![self.number as u8; (self.number * 37 % 100) as usize];
+        [&self.writer.to_be_bytes()[..], &self.number.to_be_bytes(), &padding].concat()
+    }
+
+    pub fn from_value(value: &[u8]) -> Self {
+        let writer = u32::from_be_bytes(value[..4].try_into().unwrap());
+        let record = Self { writer, number: u64::from_be_bytes(value[4..12].try_into().unwrap()) };
+        assert_eq!(value, record.to_value(), "{record} is damaged");
+        record
+    }
+}
+
 /// A client's word that a record is at an offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sighting {
@@ -26,7 +41,7 @@ pub struct Entry {
     pub record: RecordId,
 }
 
-/// Of one partition, which retention has not touched.
+/// Of one partition.
 #[derive(Clone, Debug, Default)]
 pub struct History {
     /// How many records each writer has sent, with whatever outcome.
@@ -38,6 +53,8 @@ pub struct History {
     pub visible_ends: Vec<i64>,
     /// The rest is from after the faults have stopped.
     pub leader: i32,
+    /// Records below it have been deleted on purpose.
+    pub log_start: i64,
     pub isr: Vec<i32>,
     /// Each replica's log below the watermark. The leader's is the final log.
     pub replicas: BTreeMap<i32, Vec<Entry>>,
@@ -76,7 +93,8 @@ impl History {
 
     /// Returns where each record first is.
     fn check_log(&self, log: &[Entry], faults: &mut Vec<Fault>) -> BTreeMap<RecordId, i64> {
-        let (mut offsets, mut latest, mut expected) = (BTreeMap::new(), BTreeMap::new(), 0);
+        let (mut offsets, mut latest, mut expected) =
+            (BTreeMap::new(), BTreeMap::new(), self.log_start);
         for &Entry { offset: at, record, .. } in log {
             if at != expected {
                 faults.push(Fault::GapInLog { expected, found: at });
@@ -100,7 +118,7 @@ impl History {
     fn check_sightings(&self, offsets: &BTreeMap<RecordId, i64>, faults: &mut Vec<Fault>) {
         let acknowledged = self.acknowledged.iter().map(|&seen| (Witness::Writer, seen));
         let consumed = self.consumed.iter().flatten().map(|&seen| (Witness::Consumer, seen));
-        for (by, seen) in acknowledged.chain(consumed) {
+        for (by, seen) in acknowledged.chain(consumed).filter(|it| it.1.offset >= self.log_start) {
             match offsets.get(&seen.record) {
                 None => faults.push(Fault::Lost { by, seen }),
                 Some(&now_at) if now_at != seen.offset => {
@@ -118,7 +136,7 @@ impl History {
     }
 
     fn check_ends(&self, log: &[Entry], faults: &mut Vec<Fault>) {
-        let final_end = log.last().map_or(0, |last| last.offset + 1);
+        let final_end = log.last().map_or(self.log_start, |last| last.offset + 1);
         let later_ends = self.visible_ends.iter().skip(1).chain([&final_end]);
         for (&from, &to) in self.visible_ends.iter().zip(later_ends) {
             if to < from {

@@ -132,3 +132,14 @@ fn every_replica_returns_to_the_isr() {
     let history = History { isr: vec![1, 2], ..ending_in(&[A0]) };
     assert_eq!(history.faults(), [Fault::OutOfIsr { replica: 3 }]);
 }
+
+#[test]
+fn only_records_below_the_start_may_be_deleted() {
+    let mut history = History {
+        acknowledged: vec![at(0, A0), at(1, B0), at(2, A1)],
+        log_start: 1,
+        ..ending_in(&[A0, B0])
+    };
+    history.replicas.values_mut().for_each(|log| *log = log.split_off(1));
+    assert_eq!(history.faults(), [Fault::Lost { by: Witness::Writer, seen: at(2, A1) }]);
+}

@@ -11,6 +11,7 @@ use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMe
 use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
 use parking_lot::Mutex;
 use protocol::node::SnapshotHead;
+use tracing::info;
 
 use super::{Types, snapshot, snapshot_head};
 use crate::quorum::Machine;
@@ -110,7 +111,9 @@ impl RaftStateMachine<Types> for Applier {
         let (machine, state) = (self.machine.clone(), received.state.clone());
         let restored = self.host.blocking(move || machine.restore(state)).await;
         restored.inspect_err(|error| self.halt("the leader's snapshot", error))?;
+        let index = received.head.last.index;
         self.snapshots.save(received).await?;
+        info!("installed the leader's snapshot of the quorum's log, up to entry {index}");
         (self.applied, self.membership) = (meta.last_log_id, meta.last_membership.clone());
         self.bytes_since_snapshot = 0;
         Ok(())

@@ -1,5 +1,5 @@
-//! tokio as openraft's runtime, but for its watch channel, which wakes waiters in random order and
-//! would keep a simulated run from replaying.
+//! tokio as openraft's runtime, but for its random numbers, and for its watch channel, which wakes
+//! waiters in random order. Either would keep a simulated run from replaying.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -9,6 +9,8 @@ use std::time::Duration;
 use openraft::{AsyncRuntime, TokioRuntime};
 use openraft_rt::watch::{RecvError, SendError, Watch, WatchReceiver, WatchSender};
 use parking_lot::{RwLock, RwLockReadGuard};
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
 use tokio::sync::Notify;
 
 #[derive(Debug)]
@@ -21,7 +23,7 @@ impl AsyncRuntime for OrderedRuntime {
     type Instant = <TokioRuntime as AsyncRuntime>::Instant;
     type TimeoutError = <TokioRuntime as AsyncRuntime>::TimeoutError;
     type Timeout<R, F: Future<Output = R> + Send> = <TokioRuntime as AsyncRuntime>::Timeout<R, F>;
-    type ThreadLocalRng = <TokioRuntime as AsyncRuntime>::ThreadLocalRng;
+    type ThreadLocalRng = SmallRng;
     type Mpsc = <TokioRuntime as AsyncRuntime>::Mpsc;
     type Oneshot = <TokioRuntime as AsyncRuntime>::Oneshot;
     type Mutex<T: Send + 'static> = <TokioRuntime as AsyncRuntime>::Mutex<T>;
@@ -58,8 +60,9 @@ impl AsyncRuntime for OrderedRuntime {
         TokioRuntime::is_panic(error)
     }
 
+    /// All that it decides is when the idle ticker first wakes.
     fn thread_rng() -> Self::ThreadLocalRng {
-        TokioRuntime::thread_rng()
+        SmallRng::seed_from_u64(0)
     }
 
     fn new(threads: usize) -> Self {

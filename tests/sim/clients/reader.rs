@@ -1,0 +1,131 @@
+//! Consumers, and the client that keeps asking for a partition's end.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use protocol::messages::{
+    DEBUGGING_REPLICA, FetchPartition, FetchRequest, FetchTopic, ListOffsetsPartition,
+    ListOffsetsRequest, ListOffsetsTopic,
+};
+use protocol::records::{Records, batches};
+use protocol::{BrokerId, ErrorCode, LeaderEpoch, Offset};
+
+use super::{Connection, Desk};
+use crate::dice::Random;
+use crate::history::{Entry, RecordId, Sighting};
+use crate::setup::TRIMMED;
+use crate::trace;
+
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+
+impl Desk {
+    /// It ends before a batch whose checksum is wrong, as a real consumer would.
+    async fn fetch(
+        &self,
+        replica: &mut Connection,
+        from: i64,
+        max_bytes: i32,
+    ) -> Option<Result<Vec<Entry>, ErrorCode>> {
+        let (index, fetch_offset) = (self.id.index, Offset(from));
+        let partitions =
+            vec![FetchPartition { index, fetch_offset, max_bytes, ..Default::default() }];
+        let topics = vec![FetchTopic { id: self.id.topic, partitions, ..Default::default() }];
+        let request = FetchRequest { max_wait_ms: 300, min_bytes: 1, topics, ..Default::default() };
+        let data = replica.call(&request).await?.topics.remove(0).partitions.remove(0);
+        if data.error.is_error() {
+            return Some(Err(data.error));
+        }
+        let mut entries = Vec::new();
+        for batch in batches(&data.records).map_while(|it| it.ok().filter(|it| it.verify().is_ok()))
+        {
+            let (header, payload) = (&batch.header, batch.decompress().unwrap());
+            assert!(header.next_offset() <= data.high_watermark, "a batch passes the watermark");
+            entries.extend(Records(&payload).map(Result::unwrap).map(|record| Entry {
+                offset: header.base_offset.0 + i64::from(record.offset_delta),
+                leader_epoch: header.leader_epoch.0,
+                record: RecordId::from_value(record.value.unwrap()),
+            }));
+        }
+        entries.retain(|entry| entry.offset >= from);
+        Some(Ok(entries))
+    }
+
+    async fn list_offset(
+        &self,
+        broker: &mut Connection,
+        replica_id: BrokerId,
+        current_leader_epoch: LeaderEpoch,
+        timestamp: i64,
+    ) -> Option<i64> {
+        let index = self.id.index;
+        let partitions = vec![ListOffsetsPartition { index, current_leader_epoch, timestamp }];
+        let topics = vec![ListOffsetsTopic { name: self.topic.clone(), partitions }];
+        let request = ListOffsetsRequest { replica_id, topics, ..Default::default() };
+        let listed = broker.call(&request).await?.topics.remove(0).partitions.remove(0);
+        (!listed.error.is_error()).then_some(listed.offset.0)
+    }
+
+    /// What one replica itself shows of that range. `None` if it does not show all of it.
+    pub async fn read_replica(&self, broker: i32, range: Range<i64>) -> Option<Vec<Entry>> {
+        let (mut replica, mut log) = (self.office.connect(broker).await?, Vec::<Entry>::new());
+        loop {
+            let from = log.last().map_or(range.start, |last| last.offset + 1);
+            if from >= range.end {
+                log.retain(|entry| entry.offset < range.end);
+                return Some(log);
+            }
+            let entries = self.fetch(&mut replica, from, 8192).await?.ok()?;
+            log.extend(Some(entries).filter(|it| !it.is_empty())?);
+        }
+    }
+}
+
+/// Reads from the start, moving between the replicas.
+pub async fn consume(desk: Arc<Desk>, mut random: Random) {
+    let mut position = 0;
+    desk.history.lock().consumed.push(Vec::new());
+    loop {
+        let state = desk.look_up(&mut random).await;
+        let broker = if random.percent(60) { state.leader } else { random.pick(&state.replicas) };
+        let Some(mut replica) = desk.office.connect(broker.0).await else { continue };
+        for _ in 0..random.between(5, 100) {
+            match desk.fetch(&mut replica, position, random.pick(&[1, 4096, 4096])).await {
+                Some(Ok(entries)) => {
+                    position = entries.last().map_or(position, |last| last.offset + 1);
+                    let seen =
+                        entries.iter().map(|it| Sighting { offset: it.offset, record: it.record });
+                    desk.history.lock().consumed.last_mut().unwrap().extend(seen);
+                    if broker != state.leader {
+                        trace::count("records consumed from followers", entries.len() as u64);
+                    }
+                    desk.dawdle(20, 400, &mut random).await;
+                    continue;
+                }
+                Some(Err(ErrorCode::OFFSET_OUT_OF_RANGE)) if desk.topic == TRIMMED => {
+                    let (any, epoch) = (DEBUGGING_REPLICA, LeaderEpoch::NONE);
+                    let start = desk.list_offset(&mut replica, any, epoch, EARLIEST).await;
+                    position = position.max(start.unwrap_or(0));
+                    desk.history.lock().consumed.push(Vec::new());
+                }
+                _ => {}
+            }
+            desk.dawdle(40, 800, &mut random).await;
+            break;
+        }
+    }
+}
+
+pub async fn watch_end(desk: Arc<Desk>, mut random: Random) {
+    loop {
+        let state = desk.look_up(&mut random).await;
+        if let Some(mut leader) = desk.office.connect(state.leader.0).await {
+            let (client, epoch) = (BrokerId::NONE, state.leader_epoch);
+            while let Some(end) = desk.list_offset(&mut leader, client, epoch, LATEST).await {
+                desk.history.lock().visible_ends.push(end);
+                desk.dawdle(30, 1500, &mut random).await;
+            }
+        }
+        desk.dawdle(20, 800, &mut random).await;
+    }
+}

@@ -1,0 +1,81 @@
+//! All that has been promised of one partition: each batch that any replica has shown as committed.
+
+use std::collections::BTreeMap;
+
+use crate::machine::{Life, Mark, StoredLog};
+use crate::setup::TRIMMED;
+
+pub struct Ledger {
+    pub may_be_trimmed: bool,
+    /// By first offset. Retention can take a batch before it is ever shown.
+    batches: BTreeMap<i64, Mark>,
+    pub start: i64,
+    /// How far each process's log has been compared.
+    compared: BTreeMap<u64, i64>,
+    /// The process that has led in each epoch, and its machine.
+    leaders: BTreeMap<i32, (u64, i32)>,
+}
+
+impl Ledger {
+    pub fn new(topic: &str) -> Self {
+        let (batches, compared, leaders) = Default::default();
+        Self { may_be_trimmed: topic == TRIMMED, batches, start: 0, compared, leaders }
+    }
+
+    pub fn covering(&self, offset: i64) -> Option<Mark> {
+        self.batches.range(..=offset).next_back().map(|(_, &mark)| mark)
+    }
+
+    pub fn last(&self) -> Option<Mark> {
+        self.batches.values().next_back().copied()
+    }
+
+    pub fn end(&self) -> i64 {
+        self.last().map_or(0, |last| last.end).max(self.start)
+    }
+
+    pub fn note_leader(&mut self, epoch: i32, life: &Life) -> Result<(), String> {
+        match *self.leaders.entry(epoch).or_insert((life.number, life.machine)) {
+            (number, _) if number == life.number => Ok(()),
+            (_, first) => {
+                Err(format!("brokers {first} and {} both led epoch {epoch}", life.machine))
+            }
+        }
+    }
+
+    /// That process has said that its log is committed from `start` to `end`.
+    pub fn note_shown(
+        &mut self,
+        life: &Life,
+        log: &StoredLog,
+        start: i64,
+        end: i64,
+    ) -> Result<(), String> {
+        let (broker, start) = (life.machine, start.max(log.start()));
+        if start > 0 && !self.may_be_trimmed {
+            return Err(format!("broker {broker} has deleted the records below offset {start}"));
+        }
+        self.start = self.start.max(start);
+        if log.end() < end && end > self.start {
+            return Err(format!("broker {broker} showed offset {} and does not have it", end - 1));
+        }
+        let compared = self.compared.entry(life.number).or_default();
+        for mark in log.between((*compared).min(end - 1), end).into_iter().filter(|it| !it.is_hole)
+        {
+            let overlapping = self.batches.range(..mark.end).next_back();
+            match overlapping.map(|(_, &it)| it).filter(|it| it.end > mark.base) {
+                None => drop(self.batches.insert(mark.base, mark)),
+                Some(promised) if promised == mark => {}
+                Some(promised) => {
+                    return Err(format!(
+                        "broker {broker} shows another batch at committed offset {}: of epoch {}, \
+                         and not {}",
+                        mark.base, mark.epoch, promised.epoch
+                    ));
+                }
+            }
+        }
+        *compared = end.max(*compared);
+        Ok(())
+    }
+}

@@ -1,0 +1,264 @@
+//! The checks that run all the time. They hear every message and read every disk, and so catch a
+//! broken rule at once, without the further faults that it would take to lose a record by it.
+
+mod ledger;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use metadata::{BrokerState, Image, Partition, Record, RecordBatch};
+use protocol::messages::{FetchRequest, ProduceRequest};
+use protocol::node::{
+    AlterPartition, AppendEntries, PullMetadata, PullMetadataReply, RegisterBroker, ReplicaFetch,
+};
+use protocol::{BrokerId, PartitionId, Uuid};
+
+use crate::machine::{Disk, Life, Mark, Sighted, StoredLog};
+use crate::trace;
+use ledger::Ledger;
+
+const PATROL_INTERVAL_MS: u64 = 25;
+
+pub struct Oracle {
+    /// The newest metadata that any broker has been sent.
+    pub image: Image,
+    /// The last voter to have acted as the quorum's leader.
+    pub quorum_leader: i32,
+    /// The leaders that have just asked to add a replica to an ISR.
+    pub proposals: Vec<(PartitionId, i32, i32)>,
+    /// The leaders that have just been elected.
+    pub promotions: Vec<(PartitionId, i32)>,
+    metadata_batches: BTreeMap<u64, Bytes>,
+    ledgers: BTreeMap<PartitionId, Ledger>,
+    disks: BTreeMap<i32, Disk>,
+    processes: BTreeMap<Uuid, Arc<Life>>,
+    patrol_at_ms: u64,
+}
+
+impl Oracle {
+    pub fn new(disks: BTreeMap<i32, Disk>) -> Self {
+        Self {
+            image: Image::default(),
+            quorum_leader: 1,
+            proposals: Vec::new(),
+            promotions: Vec::new(),
+            metadata_batches: BTreeMap::new(),
+            ledgers: BTreeMap::new(),
+            disks,
+            processes: BTreeMap::new(),
+            patrol_at_ms: 0,
+        }
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = (PartitionId, &Arc<Partition>)> {
+        self.image.topics.values().flat_map(|topic| topic.each_partition())
+    }
+
+    pub fn name_of(&self, id: PartitionId) -> String {
+        let topic = self.image.topics.get(&id.topic);
+        format!("{}-{}", topic.map_or("a deleted topic", |topic| &topic.name), id.index)
+    }
+
+    /// From the highest start of any replica's log to the highest watermark that any has shown.
+    pub fn promised(&self, id: PartitionId) -> std::ops::Range<i64> {
+        let Some(ledger) = self.ledgers.get(&id) else { return 0..0 };
+        let starts = self.disks.keys().filter_map(|&machine| Some(self.log(machine, id)?.start()));
+        let start = if ledger.may_be_trimmed { starts.fold(ledger.start, i64::max) } else { 0 };
+        start..ledger.end().max(start)
+    }
+
+    /// A committed batch that every replica is to keep.
+    pub fn lasting_batch(&self, id: PartitionId, offset: i64) -> Option<Mark> {
+        self.ledgers.get(&id).filter(|ledger| !ledger.may_be_trimmed)?.covering(offset)
+    }
+
+    pub fn log(&self, machine: i32, id: PartitionId) -> Option<StoredLog> {
+        Some(self.disks[&machine].log(&self.image.topics.get(&id.topic)?.name, id))
+    }
+
+    pub fn has_damage(&self, machine: i32) -> bool {
+        self.partitions().any(|(id, _)| self.log(machine, id).is_some_and(|log| log.is_damaged()))
+    }
+
+    /// The process that the metadata takes for that broker.
+    pub fn registered(&self, broker: BrokerId) -> Option<&Arc<Life>> {
+        self.processes.get(&self.image.brokers.get(&broker)?.incarnation)
+    }
+
+    pub fn forget_disk(&self, machine: i32) {
+        let its = self.processes.values().filter(|life| life.machine == machine);
+        its.for_each(|life| life.has_crashed.store(true, Relaxed));
+    }
+
+    /// A broker's log, unless its process has crashed: then its seats are about to be taken.
+    fn vouched_log(&self, broker: BrokerId, id: PartitionId) -> Option<StoredLog> {
+        self.registered(broker).filter(|life| !life.has_crashed.load(Relaxed))?;
+        self.log(broker.0, id)
+    }
+
+    pub fn hear(&mut self, sighted: &Sighted) {
+        let writer = &sighted.writer;
+
+        if sighted.is_request::<RegisterBroker>() {
+            self.processes.insert(sighted.request::<RegisterBroker>().incarnation, writer.clone());
+        } else if sighted.is_request::<AppendEntries>() {
+            self.quorum_leader = writer.machine;
+        } else if sighted.is_request::<AlterPartition>() {
+            for proposal in sighted.request::<AlterPartition>().proposals {
+                let Some((_, state)) = self.image.partition(proposal.partition) else { continue };
+                let joiner = proposal.isr.iter().find(|member| !state.isr.contains(&member.id));
+                self.proposals
+                    .extend(joiner.map(|it| (proposal.partition, writer.machine, it.id.0)));
+            }
+        } else if sighted.is_reply::<PullMetadata>() {
+            self.follow_metadata(sighted.reply::<PullMetadata>());
+        } else if sighted.is_reply::<ReplicaFetch>() {
+            let served = sighted.reply::<ReplicaFetch>().partitions.into_iter();
+            for data in served.filter(|data| !data.error.is_error() && data.diverging.is_none()) {
+                self.judge(data.position.partition, writer, |ledger, log| {
+                    ledger.note_leader(data.position.leader_epoch.0, writer)?;
+                    ledger.note_shown(writer, log, data.log_start.0, data.high_watermark.0)
+                });
+            }
+        } else if sighted.is_reply::<FetchRequest>() {
+            for topic in sighted.reply::<FetchRequest>().topics {
+                for data in topic.partitions.iter().filter(|data| !data.error.is_error()) {
+                    let (start, end) = (data.log_start_offset.0, data.high_watermark.0);
+                    let id = PartitionId { topic: topic.id, index: data.index };
+                    self.judge(id, writer, |ledger, log| {
+                        ledger.note_shown(writer, log, start, end)
+                    });
+                }
+            }
+        } else if sighted.is_reply::<ProduceRequest>() {
+            self.hear_acknowledgement(sighted);
+        }
+    }
+
+    fn hear_acknowledgement(&mut self, sighted: &Sighted) {
+        let is_promise = sighted.request::<ProduceRequest>().acks == -1;
+        for topic in sighted.reply::<ProduceRequest>().topics {
+            for done in topic.partitions.iter().filter(|done| is_promise && !done.error.is_error())
+            {
+                let id = PartitionId { topic: topic.id, index: done.index };
+                self.judge(id, &sighted.writer, |ledger, log| {
+                    ledger.note_shown(&sighted.writer, log, 0, done.base_offset.0 + 1)
+                });
+            }
+        }
+    }
+
+    fn judge(
+        &mut self,
+        id: PartitionId,
+        life: &Life,
+        check: impl FnOnce(&mut Ledger, &StoredLog) -> Result<(), String>,
+    ) {
+        let Some((topic, state)) = self.image.partition(id) else { return };
+        let log = self.disks[&life.machine].log(&topic.name, id);
+        // A reply can outlive its replica.
+        if log.is_missing() && !state.isr.contains(&BrokerId(life.machine)) {
+            return;
+        }
+        let ledger = self.ledgers.entry(id).or_insert_with(|| Ledger::new(&topic.name));
+        if let Err(why) = check(ledger, &log) {
+            trace::fail(format_args!("{}: {why}", self.name_of(id)));
+        }
+    }
+
+    fn follow_metadata(&mut self, reply: PullMetadataReply) {
+        if let Some(image) = reply.snapshot.map(|bytes| Image::from_snapshot(&bytes).unwrap()) {
+            if image.offset > self.image.offset {
+                self.image = image;
+            } else if image.offset == self.image.offset && image != self.image {
+                trace::fail(format_args!("two images at metadata offset {} differ", image.offset));
+            }
+        }
+        for bytes in reply.batches {
+            let RecordBatch { base_offset, records, .. } = RecordBatch::decode(&bytes).unwrap();
+            if *self.metadata_batches.entry(base_offset).or_insert(bytes.clone()) != bytes {
+                trace::fail(format_args!("two batches at metadata offset {base_offset} differ"));
+            }
+            if base_offset == self.image.offset {
+                for record in records {
+                    if let Record::Partition { id, state } = &record {
+                        self.check_change(*id, state);
+                        let is_new = |(_, old): (_, &Arc<Partition>)| old.leader != state.leader;
+                        if state.leader.is_some() && self.image.partition(*id).is_some_and(is_new) {
+                            self.promotions.push((*id, state.leader.0));
+                        }
+                    }
+                    self.image.apply(record).unwrap();
+                }
+                self.check_seats();
+            }
+        }
+    }
+
+    /// No broker has heard of the change yet, so the logs are still as they were.
+    fn check_change(&self, id: PartitionId, new: &Partition) {
+        let Some((_, old)) = self.image.partition(id) else { return };
+        let name = || self.name_of(id);
+        if new.leader != old.leader && new.leader_epoch <= old.leader_epoch {
+            trace::fail(format_args!("{}: epoch {} has two leaders", name(), new.leader_epoch));
+        }
+        if new.leader == old.leader || !self.is_planned(old, new) {
+            return;
+        }
+        let last = self.vouched_log(old.leader, id).and_then(|log| log.last());
+        let Some(last) = last.filter(|last| last.epoch == old.leader_epoch.0) else { return };
+        trace::count("hand-overs checked", 1);
+        for &member in &new.isr {
+            if self.vouched_log(member, id).is_some_and(|log| !log.has_passed(last)) {
+                trace::fail(format_args!(
+                    "{}: broker {} handed over before broker {member} had offset {}",
+                    name(),
+                    old.leader,
+                    last.base
+                ));
+            }
+        }
+    }
+
+    fn is_planned(&self, old: &Partition, new: &Partition) -> bool {
+        let has_drained = |life: &Arc<Life>| !life.gave_up_draining.load(Relaxed);
+        match self.image.brokers.get(&old.leader).map(|broker| broker.state) {
+            Some(BrokerState::Active) => {
+                new.leader == old.successor
+                    && (new.isr.contains(&old.leader) || !new.replicas.contains(&old.leader))
+            }
+            Some(BrokerState::ShuttingDown) => {
+                old.isr.contains(&new.leader)
+                    && self.registered(old.leader).is_some_and(has_drained)
+            }
+            _ => false,
+        }
+    }
+
+    pub fn patrol(&mut self) {
+        if trace::now_ms() >= self.patrol_at_ms {
+            self.patrol_at_ms = trace::now_ms() + PATROL_INTERVAL_MS;
+            self.check_seats();
+        }
+    }
+
+    /// Whoever could be elected holds all that was promised.
+    fn check_seats(&self) {
+        for (id, state) in self.partitions() {
+            let Some(last) = self.ledgers.get(&id).and_then(Ledger::last) else { continue };
+            for (seat, members) in [("ISR", &state.isr), ("ELR", &state.elr)] {
+                for &member in members {
+                    if self.vouched_log(member, id).is_some_and(|log| !log.has_passed(last)) {
+                        trace::fail(format_args!(
+                            "{}: broker {member} is in the {seat} without committed offset {}",
+                            self.name_of(id),
+                            last.end - 1
+                        ));
+                    }
+                }
+            }
+        }
+    }
+}
