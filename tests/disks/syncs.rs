@@ -46,9 +46,9 @@ fn a_failed_sync_fails_its_directory_and_the_next_start_trusts_only_the_disk() {
     let records = Some(batch(&["never synced"], None));
     let partitions = vec![ProducePartition { index: 1, records }];
     let topics = vec![ProduceTopic { name: "synced".into(), partitions, ..Default::default() }];
-    let request = ProduceRequest { acks: 1, timeout_ms: 200, topics, ..Default::default() };
+    let request = ProduceRequest { acks: 1, timeout_ms: 60_000, topics, ..Default::default() };
     let unsynced = cluster.connect(1).call(&request, 9).unwrap().topics[0].partitions[0].error;
-    assert!(unsynced.is_error(), "it was acknowledged");
+    assert_eq!(unsynced, ErrorCode::KAFKA_STORAGE_ERROR);
     let waited = waiting.receive_produced().unwrap().topics[0].partitions[0].error;
     assert_eq!(waited, ErrorCode::KAFKA_STORAGE_ERROR);
     await_offline(&cluster, &awaited, 2, &[1]);
