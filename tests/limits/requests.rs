@@ -64,6 +64,30 @@ fn a_request_with_too_many_partitions_is_refused_and_has_no_effect() {
 }
 
 #[test]
+fn large_requests_for_the_controller_are_answered_up_to_their_limits() {
+    let (cluster, _) = alone(&[], &[]);
+    let elect = |count| {
+        let topics = vec![TopicPartitions { name: "t".into(), partitions: (0..count).collect() }];
+        cluster.client().call(&ElectLeadersRequest { topics: Some(topics), ..Default::default() })
+    };
+    let outcomes = elect(20_000).topics.remove(0).partitions;
+    assert_eq!((outcomes.len(), outcomes[0].error), (20_000, ErrorCode::ELECTION_NOT_NEEDED));
+
+    let create = |partitions, value_bytes| {
+        let config = NewConfig { name: "segment.ms".into(), value: Some("1".repeat(value_bytes)) };
+        let configs = vec![config; value_bytes / 200];
+        let topics = vec![NewTopic { name: "u".into(), partitions, configs, ..Default::default() }];
+        let request = CreateTopicsRequest { topics, validate_only: true, ..Default::default() };
+        cluster.client().call(&request).topics[0].error
+    };
+    let refused = ErrorCode::POLICY_VIOLATION;
+    assert_eq!(
+        [create(10_000, 0), create(10_001, 0), create(1, 30_000)],
+        [ErrorCode::NONE, refused, refused]
+    );
+}
+
+#[test]
 fn a_small_request_cannot_have_one_resource_described_without_end() {
     let (cluster, _) = alone(&[], &[]);
     let resource = |other: i32| ConfigResource {

@@ -4,7 +4,7 @@ use std::io;
 
 use bytes::Bytes;
 use protocol::messages::ApiVersionsRequest;
-use protocol::node::{Hello, is_node_api};
+use protocol::node::{Forward, Hello, is_node_api};
 use protocol::wire::{DecodeError, MAX_ELEMENTS};
 use protocol::{Api, Request, RequestHeader};
 
@@ -15,6 +15,8 @@ use crate::{Answer, Outcome, Responder, Route, Session, frames, versions};
 /// A client's request with more of either is handled off the connection's thread.
 const MAX_INLINE_ELEMENTS: usize = 16 << 10;
 const MAX_INLINE_BYTES: usize = 8 << 20;
+/// A forwarded request is a client's too, and its elements cannot be counted from outside.
+const MAX_INLINE_FORWARDED_BYTES: usize = 64 << 10;
 /// For ApiVersions and Hello. It has room for the longest strings that they can hold.
 const MAX_GREETING_BYTES: usize = 128 << 10;
 /// What a waiting request is taken to hold for each element: its entry, and that of the reply.
@@ -100,10 +102,12 @@ impl<S: Session> Served<S> {
         let (handle, session) = (route.handle, self.session.as_mut().expect(PRESENT));
         let is_crowded = self.server.backlog.is_crowded();
         let call = Call { header, max_elements: MAX_ELEMENTS, is_crowded };
-        let Some(aside) = self.server.aside.as_ref().filter(|_| !is_node_api(header.key)) else {
+        let is_forwarded = header.key == Forward::API.key;
+        let is_clients = is_forwarded || !is_node_api(header.key);
+        let Some(aside) = self.server.aside.as_ref().filter(|_| is_clients) else {
             return handle(session, call, rest);
         };
-        if rest.len() <= MAX_INLINE_BYTES {
+        if rest.len() <= if is_forwarded { MAX_INLINE_FORWARDED_BYTES } else { MAX_INLINE_BYTES } {
             match handle(session, Call { max_elements: MAX_INLINE_ELEMENTS, ..call }, rest.clone())
             {
                 Err(DecodeError::TooManyElements) => {}
