@@ -449,3 +449,14 @@ fn a_log_that_ends_where_the_leaders_starts_joins_only_once_it_is_empty() {
     assert_eq!(fetch(3, 5), Verdict::Serve);
     assert_eq!(fetch(2, 4), Verdict::Serve, "a member of the ISR has not diverged");
 }
+
+#[test]
+fn a_late_fetch_from_a_dead_process_does_not_bring_its_successor_into_the_isr() {
+    let mut story = Story::leader(&[1, 2]);
+    let refused = Verdict::Refuse(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+    assert_eq!((story.fetch_as(3, 9, 1, -1, 0), story.out.proposal.is_some()), (refused, false));
+    assert_eq!(
+        (story.fetch_as(3, 10, 1, -1, 0), story.out.proposal.is_some()),
+        (Verdict::Serve, true)
+    );
+}

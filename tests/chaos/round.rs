@@ -6,7 +6,7 @@ use std::iter::once;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, ScopedJoinHandle};
 
-use crate::history::{Entry, History, RecordId};
+use crate::history::{ALARMS, Entry, History, RecordId};
 use crate::nemesis::{Blow, Nemesis};
 use crate::plan::Fault;
 use crate::random::Random;
@@ -17,9 +17,6 @@ use crate::workload::{Interruption, WRITERS_PER_PARTITION, Workload};
 /// No broker has every partition, so some leader is always apart from the active controller.
 const REPLICAS: &[&[i32]] = &[&[3, 4, 5], &[4, 5, 6], &[5, 6, 3], &[6, 3, 4]];
 const TOPIC_SETTINGS: &[&str] = &["min.insync.replicas=2", "internal.segment.bytes=32768"];
-/// Lines in which a node itself owns up to a broken promise.
-const ALARMS: &[&str] =
-    &["has lost committed records", "so committed records", "uncleanly", "panicked at"];
 
 #[derive(Default)]
 pub struct Round {
@@ -60,7 +57,10 @@ impl Round {
             history.replicas.contains_key(&history.leader)
         });
         round.troubles.extend(stage.cluster.reap());
-        let alarms = ALARMS.iter().flat_map(|alarm| stage.cluster.sandbox.lines_with(alarm));
+        let alarms = ALARMS
+            .iter()
+            .chain(&["panicked at"])
+            .flat_map(|alarm| stage.cluster.sandbox.lines_with(alarm));
         round.troubles.extend(alarms);
         round
     }

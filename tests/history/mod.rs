@@ -5,6 +5,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+/// Log lines in which a node itself owns up to a broken promise.
+pub const ALARMS: &[&str] = &[
+    "has lost committed records",
+    "so committed records",
+    "chosen uncleanly",
+    "no replica has a sound copy",
+];
+
 /// A writer numbers its records from 0, in the order in which it first sends them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RecordId {
@@ -88,6 +96,19 @@ impl History {
         self.check_sightings(&offsets, &mut faults);
         self.check_ends(log, &mut faults);
         self.check_replicas(log, &mut faults);
+        faults
+    }
+
+    /// For a partition that was deleted: what the clients saw must fit into one log.
+    pub fn contradictions(&self) -> Vec<Fault> {
+        let seen = self.acknowledged.iter().chain(self.consumed.iter().flatten());
+        let by_offset = BTreeMap::from_iter(seen.map(|seen| (seen.offset, seen.record)));
+        let entry = |(offset, record)| Entry { offset, leader_epoch: -1, record };
+        let mut faults = Vec::new();
+        let offsets =
+            self.check_log(&Vec::from_iter(by_offset.into_iter().map(entry)), &mut faults);
+        self.check_sightings(&offsets, &mut faults);
+        faults.retain(|fault| !matches!(fault, Fault::GapInLog { .. }));
         faults
     }
 

@@ -1,6 +1,6 @@
 //! The checker accepts a sound history, and names each way of spoiling it.
 
-use crate::history::{Entry, Fault, History, RecordId, Sighting, Witness};
+use crate::history::{ALARMS, Entry, Fault, History, RecordId, Sighting, Witness};
 
 const A0: RecordId = RecordId { writer: 0, number: 0 };
 const A1: RecordId = RecordId { writer: 0, number: 1 };
@@ -142,4 +142,25 @@ fn only_records_below_the_start_may_be_deleted() {
     };
     history.replicas.values_mut().for_each(|log| *log = log.split_off(1));
     assert_eq!(history.faults(), [Fault::Lost { by: Witness::Writer, seen: at(2, A1) }]);
+}
+
+#[test]
+fn without_a_log_two_records_at_one_offset_still_show() {
+    let mut history = History { acknowledged: vec![at(0, A0), at(5, A1)], ..ending_in(&[]) };
+    assert_eq!(history.contradictions(), []);
+    history.consumed = vec![vec![at(5, B0)]];
+    assert_eq!(history.contradictions(), [Fault::Lost { by: Witness::Writer, seen: at(5, A1) }]);
+}
+
+#[test]
+fn the_alarms_are_in_the_products_words() {
+    let sources = [
+        include_str!("../../broker/src/partition/effects.rs"),
+        include_str!("../../broker/src/partition/follow.rs"),
+        include_str!("../../broker/src/repair/mod.rs"),
+        include_str!("../../controller/src/decide/recovery.rs"),
+    ];
+    for alarm in ALARMS {
+        assert!(sources.iter().any(|source| source.contains(alarm)), "{alarm}");
+    }
 }

@@ -36,7 +36,7 @@ pub struct Machine {
     pub start_at_ms: u64,
     /// Its end is near, and this says whether it loses power too.
     pub doom: Option<Doom>,
-    /// Its disk has been made to fail since this process started, so it may stop with an error.
+    /// Its disk has been made to fail since this process started.
     pub has_excuse: bool,
     /// Its disk works again, and a new process will find that out.
     pub is_repaired: bool,
@@ -96,7 +96,8 @@ impl Cluster {
             (id, machine)
         };
         let machines: BTreeMap<_, _> = (1..=setup.node_count).map(machine).collect();
-        let oracle = Oracle::new(machines.iter().map(|(&id, it)| (id, it.disk.clone())).collect());
+        let disks = machines.iter().map(|(&id, it)| (id, it.disk.clone())).collect();
+        let oracle = Oracle::new(disks, setup.has_retention);
         let clients = Process::new(CLIENTS, &network, &Disk::new(random.fork()), random.fork());
         Self { setup, network, machines, clients, oracle, random }
     }
@@ -174,9 +175,16 @@ impl Cluster {
         }
         let exit = machine.console.update(|it| it.exit.take()).filter(|_| !process.life.is_over());
         let doom = machine.doom.take();
+        let (failed, dirs) = (machine.disk.take_failed_dirs(), &self.setup.data_dirs);
+        let (was_asked, was_ready) = machine.console.read(|it| (it.stop.is_some(), it.is_ready));
+        // In service, one failed directory must take only its own replicas.
+        let may_fail = failed.len() == dirs.len()
+            || (failed.contains(&dirs[0]) && self.setup.voters.contains(&id))
+            || (!failed.is_empty() && (was_asked || !was_ready));
         match &exit {
-            Some(Ok(())) => trace::count("clean stops", 1),
-            Some(Err(error)) if machine.has_excuse => {
+            Some(Ok(())) if was_asked => trace::count("clean stops", 1),
+            Some(Ok(())) => trace::fail(format_args!("node {id} stopped unasked")),
+            Some(Err(error)) if may_fail => {
                 trace::note(format_args!("node {id} stops: {error}"));
                 trace::count("stops for a failed disk", 1);
             }

@@ -1,13 +1,5 @@
 //! The log lines by which nodes show that they took a rare path.
 
-/// Lines in which a node itself owns up to a broken promise.
-pub const ALARMS: &[&str] = &[
-    "has lost committed records",
-    "so committed records",
-    "uncleanly",
-    "no replica has a sound copy",
-];
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cue {
     IsrElection,
@@ -18,6 +10,8 @@ pub enum Cue {
     PromotionBelowMinIsr,
     FollowerCut,
     FollowerStartsOver,
+    SegmentsBelowStartRemoved,
+    Retention,
     Drain,
     DrainGivenUp,
     ShrinkForLag,
@@ -44,6 +38,8 @@ pub const CUES: &[(Cue, &str)] = &[
     (Cue::PromotionBelowMinIsr, "the ISR is below min.insync.replicas"),
     (Cue::FollowerCut, " ends epoch "),
     (Cue::FollowerStartsOver, "emptying the log"),
+    (Cue::SegmentsBelowStartRemoved, "they are below the log's start"),
+    (Cue::Retention, "is over retention.bytes"),
     (Cue::Drain, " drains so that "),
     (Cue::DrainGivenUp, "did not catch up, so acks=1"),
     (Cue::ShrinkForLag, "a follower lagged"),

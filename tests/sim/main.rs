@@ -44,7 +44,8 @@ fn seeds_keep_the_promise() {
     let series = Series::run(seeds.clone());
     println!("{series}");
     assert!(series.failed.is_empty(), "{}", series.report());
-    if seeds.end - seeds.start >= LONG_SERIES {
+    assert_eq!(series.passed, seeds.end - seeds.start, "every seed must have run");
+    if series.passed >= LONG_SERIES {
         assert_eq!(series.never_met(), [""; 0], "a long series must meet these");
     }
 }

@@ -9,7 +9,7 @@ use crate::clients::{Desk, Pace, Workload};
 use crate::cluster::Cluster;
 use crate::dice::Random;
 use crate::faults::Nemesis;
-use crate::setup::Setup;
+use crate::setup::{FLEETING, Setup};
 use crate::trace::{self, Trace};
 
 /// From the last fault until every partition takes writes and has its full ISR. The longest part is
@@ -57,6 +57,7 @@ impl Run {
                 run.cluster.oracle.name_of(busy.id)
             ))
         })?;
+        self.wait(|run| run.desks().find_map(|desk| run.unread(desk)))?;
         for desk in Vec::from_iter(self.desks().cloned()) {
             self.audit(desk)?;
         }
@@ -118,10 +119,26 @@ impl Run {
         Some(format!("{} takes no write", self.cluster.oracle.name_of(stuck.id)))
     }
 
+    fn unread(&self, desk: &Desk) -> Option<String> {
+        let (oracle, shown) =
+            (&self.cluster.oracle, desk.history.lock().visible_ends.last().copied());
+        let (name, end) = (|| oracle.name_of(desk.id), oracle.promised(desk.id).end);
+        if desk.progress.lock().consumed_to < end {
+            Some(format!("the consumer of {} has not reached offset {end}", name()))
+        } else {
+            (desk.topic != FLEETING && shown < Some(end))
+                .then(|| format!("{} does not show its end, {end}", name()))
+        }
+    }
+
     /// Asks each replica itself for its log, and holds the clients' history against the answers.
     /// A late request may still move the partition meanwhile, and then it starts again.
     fn audit(&mut self, desk: Arc<Desk>) -> Option<()> {
         let (id, name) = (desk.id, self.cluster.oracle.name_of(desk.id));
+        let start = self.cluster.oracle.promised(id).start;
+        if desk.progress.lock().forgotten.iter().any(|&last| last >= start) {
+            trace::fail(format_args!("{name} has forgotten a producer whose records it still has"));
+        }
         let (is_reading, is_read) = (Arc::new(Mutex::new(false)), Arc::new(Mutex::new(false)));
         self.wait(|run| {
             let oracle = &run.cluster.oracle;

@@ -19,9 +19,22 @@ const REAL_PATIENCE: Duration = Duration::from_secs(600);
 /// Every seed that is a multiple of this is run twice, and must give the same trace.
 const REPLAY_INTERVAL: u64 = 50;
 
+/// Counts which show that faults took effect, and that checks had something to check.
+const EFFECTS: [&str; 9] = [
+    "failed syncs",
+    "other failed disk calls",
+    "calls refused by a full disk",
+    "hand-overs checked",
+    "records consumed from followers",
+    "topics deleted",
+    "settings changed",
+    "partitions added",
+    "reassignments called off",
+];
+
 #[derive(Default)]
 pub struct Series {
-    passed: u64,
+    pub passed: u64,
     pub failed: BTreeMap<u64, Trace>,
     simulated_ms: u64,
     took: Duration,
@@ -84,7 +97,11 @@ impl Series {
     pub fn never_met(&self) -> Vec<String> {
         let faults = FAULTS.iter().map(|(fault, _)| format!("fault: {fault:?}"));
         let paths = CUES.iter().map(|(cue, _)| format!("path: {cue:?}"));
-        faults.chain(paths).filter(|what| !self.counts.contains_key(what)).collect()
+        faults
+            .chain(paths)
+            .chain(EFFECTS.map(str::to_owned))
+            .filter(|what| !self.counts.contains_key(what))
+            .collect()
     }
 
     /// Of the lowest seed that failed.
@@ -104,9 +121,9 @@ fn run_and_replay(seed: u64, is_alone: bool) -> Trace {
     let hash = trace.hasher.finish();
     if is_alone {
         println!("trace hash {hash:016x}");
-    } else if seed % REPLAY_INTERVAL == REPLAY_INTERVAL - 1
-        && run(seed, false).hasher.finish() != hash
-    {
+    }
+    let is_due = is_alone || seed % REPLAY_INTERVAL == REPLAY_INTERVAL - 1;
+    if is_due && run(seed, false).hasher.finish() != hash {
         trace.failures.push("a second run gave another trace".into());
     }
     trace

@@ -23,6 +23,8 @@ pub struct Setup {
     pub least_min_isr: usize,
     /// Every append is synced, so a power cut loses nothing that was promised.
     pub is_durable: bool,
+    /// Without it, only DeleteRecords may move a start.
+    pub has_retention: bool,
     /// Each with its number of partitions.
     pub topics: Vec<(&'static str, i32)>,
     node_settings: Vec<String>,
@@ -58,12 +60,13 @@ impl Setup {
             cluster_id: random.percent(50).then(|| "simulated".to_owned()),
             least_min_isr,
             is_durable: least_min_isr > 1 && random.percent(10),
+            has_retention: random.percent(50),
             topics,
             node_settings: draw_node_settings(random),
             max_latency_ms: random.pick(&[1, 1, 2, 4, 12]),
             window_bytes: random.pick(&[600, 1 << 16, 1 << 16, 1 << 16]),
             client_patience_ms: random.spread(400, 6000),
-            faults_ms: random.between(20_000, 30_000),
+            faults_ms: random.between(22_000, 30_000),
         }
     }
 
@@ -110,8 +113,8 @@ impl Setup {
             ("compression.type", random.pick(&["producer", "producer", "lz4"]).into()),
             ("message.timestamp.type", random.pick(&["CreateTime", "LogAppendTime"]).into()),
         ];
-        if topic == TRIMMED {
-            settings.push(("retention.bytes", random.pick(&[-1, 0, 3000]).to_string()));
+        if topic == TRIMMED && self.has_retention {
+            settings.push(("retention.bytes", random.pick(&[-1, 0, 0, 3000]).to_string()));
             settings.push(("retention.ms", random.pick(&[-1, -1, 1500]).to_string()));
         }
         settings.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()

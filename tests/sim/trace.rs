@@ -12,7 +12,8 @@ use std::sync::{Arc, Once};
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Metadata, Subscriber, span};
 
-use crate::cues::{ALARMS, Cue};
+use crate::cues::Cue;
+use crate::history::ALARMS;
 use crate::machine::Life;
 
 const KEPT_LINES: usize = 60;

@@ -15,7 +15,8 @@ fn at_most(connections: usize) -> Cap {
 async fn each_cap_turns_away_the_clients_beyond_it() {
     let usual = Caps::default;
     // Each connection is a listener, the address's last number, and whether it is served.
-    let cases: [(Caps, &[(usize, u8, bool)]); 4] = [
+    type Attempt = (usize, u8, bool);
+    let cases: [(Caps, &[Attempt]); 4] = [
         (Caps { all: at_most(2), ..usual() }, &[(0, 1, true), (1, 2, true), (0, 3, false)]),
         (
             Caps { by_listener: [("A".into(), at_most(1))].into(), ..usual() },

@@ -225,6 +225,7 @@ fn of_brokers() -> Vec<Sample> {
             positions
         })),
         sample(SurveyLogs { partitions: vec![Leaderless { partition, leader_epoch }] }),
+        sample(CopyBatches { partition, from: Offset(0), to: Offset(9), leader_epoch }),
         sample(with!(AwaitController { max_wait_ms: 10 })),
         sample(with!(RegisterBroker {
             id: OTHER,
@@ -237,6 +238,11 @@ fn of_brokers() -> Vec<Sample> {
         sample(with!(Heartbeat { id, epoch, metadata_offset: 1000 })),
         sample(with!(PullMetadata { id, offset: 40 })),
         sample(AlterPartition { id, epoch, proposals }),
+        sample(Resign {
+            id,
+            epoch,
+            resignations: vec![Resignation { partition, is_offline: false }],
+        }),
         sample(AllocateProducerIds { id, epoch }),
         sample(Forward {
             api_key,

@@ -4,7 +4,7 @@ mod connection;
 mod reader;
 mod writer;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
@@ -41,6 +41,8 @@ pub struct Office {
     patience: Duration,
     pub pace: Watch<Pace>,
     next_writer: AtomicU32,
+    /// Only these may ever send a damaged batch.
+    pub corrupted: Mutex<BTreeSet<i32>>,
 }
 
 impl Office {
@@ -68,6 +70,9 @@ pub struct Progress {
     /// When the latest acks=all write to be acknowledged was first sent.
     pub acknowledged_since_ms: u64,
     pub busy_writers: usize,
+    pub consumed_to: i64,
+    /// The last offset of each producer that the partition has forgotten.
+    pub forgotten: Vec<i64>,
     leader_epoch: i32,
 }
 
@@ -121,6 +126,7 @@ impl Workload {
             patience: Duration::from_millis(cluster.setup.client_patience_ms),
             pace: Watch::default(),
             next_writer: 0.into(),
+            corrupted: Mutex::default(),
         });
         Self { office, desks: BTreeMap::new(), closed: Vec::new(), metadata_offset: 0, random }
     }
@@ -137,6 +143,10 @@ impl Workload {
                 trace::fail(format_args!("topic {} has vanished", desk.topic));
             }
             tasks.iter().for_each(AbortHandle::abort);
+            for fault in desk.history.lock().contradictions() {
+                trace::fail(format_args!("{}-{}: {fault}", desk.topic, desk.id.index));
+            }
+            trace::count("topics deleted", 1);
             self.closed.push(desk);
         }
         for topic in image.topics.values() {

@@ -10,7 +10,7 @@ use protocol::messages::{
 use protocol::records::{Records, batches};
 use protocol::{BrokerId, ErrorCode, LeaderEpoch, Offset};
 
-use super::{Connection, Desk};
+use super::{Connection, Desk, Pace};
 use crate::dice::Random;
 use crate::history::{Entry, RecordId, Sighting};
 use crate::setup::TRIMMED;
@@ -18,27 +18,59 @@ use crate::trace;
 
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
+/// The oracle judges OFFSET_OUT_OF_RANGE, as only it knows who really leads.
+const EXPLAINED: [ErrorCode; 8] = [
+    ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+    ErrorCode::UNKNOWN_TOPIC_ID,
+    ErrorCode::NOT_LEADER_OR_FOLLOWER,
+    ErrorCode::FENCED_LEADER_EPOCH,
+    ErrorCode::UNKNOWN_LEADER_EPOCH,
+    ErrorCode::OFFSET_NOT_AVAILABLE,
+    ErrorCode::OFFSET_OUT_OF_RANGE,
+    ErrorCode::KAFKA_STORAGE_ERROR,
+];
 
 impl Desk {
+    fn is_refusal(&self, broker: i32, error: ErrorCode) -> bool {
+        if error.is_error() && !EXPLAINED.contains(&error) {
+            trace::fail(format_args!(
+                "{}: broker {broker} refused a read with {error}",
+                self.topic
+            ));
+        }
+        error.is_error()
+    }
+
     /// It ends before a batch whose checksum is wrong, as a real consumer would.
     async fn fetch(
         &self,
         replica: &mut Connection,
+        current_leader_epoch: LeaderEpoch,
         from: i64,
         max_bytes: i32,
     ) -> Option<Result<Vec<Entry>, ErrorCode>> {
         let (index, fetch_offset) = (self.id.index, Offset(from));
-        let partitions =
-            vec![FetchPartition { index, fetch_offset, max_bytes, ..Default::default() }];
+        let partitions = vec![FetchPartition {
+            index,
+            current_leader_epoch,
+            fetch_offset,
+            max_bytes,
+            ..Default::default()
+        }];
         let topics = vec![FetchTopic { id: self.id.topic, partitions, ..Default::default() }];
         let request = FetchRequest { max_wait_ms: 300, min_bytes: 1, topics, ..Default::default() };
         let data = replica.call(&request).await?.topics.remove(0).partitions.remove(0);
-        if data.error.is_error() {
+        if self.is_refusal(replica.broker, data.error) {
             return Some(Err(data.error));
         }
         let mut entries = Vec::new();
-        for batch in batches(&data.records).map_while(|it| it.ok().filter(|it| it.verify().is_ok()))
-        {
+        for batch in batches(&data.records) {
+            let Ok(batch) = batch.and_then(|batch| batch.verify().map(|()| batch)) else {
+                if !self.office.corrupted.lock().contains(&replica.broker) {
+                    trace::fail(format_args!("broker {} sent a damaged batch", replica.broker));
+                }
+                break;
+            };
             let (header, payload) = (&batch.header, batch.decompress().unwrap());
             assert!(header.next_offset() <= data.high_watermark, "a batch passes the watermark");
             entries.extend(Records(&payload).map(Result::unwrap).map(|record| Entry {
@@ -63,7 +95,7 @@ impl Desk {
         let topics = vec![ListOffsetsTopic { name: self.topic.clone(), partitions }];
         let request = ListOffsetsRequest { replica_id, topics, ..Default::default() };
         let listed = broker.call(&request).await?.topics.remove(0).partitions.remove(0);
-        (!listed.error.is_error()).then_some(listed.offset.0)
+        (!self.is_refusal(broker.broker, listed.error)).then_some(listed.offset.0)
     }
 
     /// What one replica itself shows of that range. `None` if it does not show all of it.
@@ -75,7 +107,7 @@ impl Desk {
                 log.retain(|entry| entry.offset < range.end);
                 return Some(log);
             }
-            let entries = self.fetch(&mut replica, from, 8192).await?.ok()?;
+            let entries = self.fetch(&mut replica, LeaderEpoch::NONE, from, 8192).await?.ok()?;
             log.extend(Some(entries).filter(|it| !it.is_empty())?);
         }
     }
@@ -90,7 +122,13 @@ pub async fn consume(desk: Arc<Desk>, mut random: Random) {
         let broker = if random.percent(60) { state.leader } else { random.pick(&state.replicas) };
         let Some(mut replica) = desk.office.connect(broker.0).await else { continue };
         for _ in 0..random.between(5, 100) {
-            match desk.fetch(&mut replica, position, random.pick(&[1, 4096, 4096])).await {
+            desk.progress.lock().consumed_to = position;
+            let max_bytes = if desk.office.pace.get() == Pace::Over {
+                1 << 16
+            } else {
+                random.pick(&[1, 4096, 4096])
+            };
+            match desk.fetch(&mut replica, state.leader_epoch, position, max_bytes).await {
                 Some(Ok(entries)) => {
                     position = entries.last().map_or(position, |last| last.offset + 1);
                     let seen =

@@ -131,6 +131,9 @@ impl Writer {
     fn settle_oldest(&mut self, broker: i32, error: ErrorCode, base: i64) -> Result<(), Stumble> {
         let Desk { topic, id, history, progress, .. } = &*self.desk;
         if error == ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER && topic == TRIMMED {
+            let acknowledged = &history.lock().acknowledged;
+            let last = acknowledged.iter().rfind(|seen| seen.record.writer == self.number);
+            progress.lock().forgotten.push(last.map_or(i64::MAX, |last| last.offset));
             return Err(Stumble::Forgotten);
         } else if error.is_error() {
             if !RETRIABLE.contains(&error) {

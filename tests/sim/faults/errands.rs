@@ -50,11 +50,11 @@ impl Nemesis {
 
     pub(super) fn run_errand(
         &mut self,
-        cluster: &Cluster,
+        cluster: &mut Cluster,
         fault: Fault,
         victim: i32,
     ) -> Option<()> {
-        let (image, timeout_ms) = (&cluster.oracle.image, TIMEOUT_MS);
+        let (image, timeout_ms) = (cluster.oracle.image.clone(), TIMEOUT_MS);
         let (topic, state) = image.partition(self.focus?)?;
         match fault {
             Fault::Election => {
@@ -93,7 +93,8 @@ impl Nemesis {
                 let (id, state) = image.topic_named(TRIMMED)?.each_partition().next()?;
                 let range = cluster.oracle.promised(id);
                 let within = self.random.between(range.start as u64, range.end as u64) as i64;
-                let offset = Offset(self.random.pick(&[within, -1]));
+                let offset = Offset(self.random.pick(&[within, range.end]));
+                cluster.oracle.allow_start(id, offset.0);
                 let partitions = vec![TrimPartition { index: id.index, offset }];
                 let topics = vec![TrimTopic { name: TRIMMED.into(), partitions }];
                 let leader = Some(state.leader).filter(|leader| leader.is_some())?;

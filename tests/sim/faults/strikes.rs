@@ -86,6 +86,7 @@ impl Nemesis {
                     .then_some(())?;
                 self.losses.admit_damage(cluster, victim)?;
                 log.corrupt(batch, &mut self.random)?;
+                self.office.corrupted.lock().insert(victim);
             }
             Fault::FailedDisk => {
                 // What a failed sync did not write is lost.

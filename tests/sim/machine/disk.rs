@@ -1,7 +1,7 @@
 //! A machine's disk. It keeps through a power cut only what POSIX promises: a file's bytes once the
 //! file is synced, and a name once its directory is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path};
 use std::sync::Arc;
@@ -51,6 +51,8 @@ pub(super) struct State {
     /// `None` while there is plenty.
     pub free_bytes: Option<usize>,
     breakage: Option<Breakage>,
+    /// The top-level directories in which a call has failed, since they were last asked for.
+    failed_dirs: BTreeSet<String>,
     max_delay_ms: u64,
 }
 
@@ -66,6 +68,7 @@ impl Disk {
             cold_percent: random.pick(&[0, 5, 50]),
             free_bytes: None,
             breakage: None,
+            failed_dirs: BTreeSet::new(),
             max_delay_ms: 0,
             random,
         })))
@@ -94,6 +97,10 @@ impl Disk {
 
     pub fn set_breakage(&self, breakage: Option<Breakage>) {
         self.lock().breakage = breakage;
+    }
+
+    pub fn take_failed_dirs(&self) -> BTreeSet<String> {
+        std::mem::take(&mut self.lock().failed_dirs)
     }
 
     pub fn wipe(&self) {
@@ -201,7 +208,11 @@ impl State {
 
     pub fn claim(&mut self, bytes: usize) -> io::Result<()> {
         if let Some(free) = &mut self.free_bytes {
-            *free = free.checked_sub(bytes).ok_or(ErrorKind::StorageFull)?;
+            let Some(left) = free.checked_sub(bytes) else {
+                trace::count("calls refused by a full disk", 1);
+                return Err(ErrorKind::StorageFull.into());
+            };
+            *free = left;
         }
         Ok(())
     }
@@ -220,6 +231,7 @@ impl State {
             breakage.after_calls -= 1;
         } else if breakage.failing_calls > 0 {
             breakage.failing_calls -= 1;
+            self.failed_dirs.insert(breakage.dir.clone());
             trace::count(if is_sync { "failed syncs" } else { "other failed disk calls" }, 1);
             return Err(io::Error::from_raw_os_error(EIO));
         }

@@ -65,6 +65,7 @@ impl FileSystem for Mount {
             (Err(_), _) => {
                 let (mut state, inode) = (self.changing(path)?, Arc::<Mutex<Inode>>::default());
                 let (dir, name) = state.place_of(path)?;
+                state.claim(1)?;
                 state.change(vec![(dir, name, Some(Named::File(inode.clone())))]);
                 inode
             }
@@ -200,6 +201,7 @@ impl File for Handle {
         let mut state = self.mount.changing(&self.path)?;
         if state.reserves_blocks {
             self.grow(&mut state, range.end as usize)?;
+            self.inode.lock().allocate(range.start as usize..range.end as usize);
         }
         Ok(state.reserves_blocks)
     }
@@ -236,7 +238,9 @@ impl Mapping for Mapped {
     }
 
     fn append(&self, position: usize, head: &[u8], body: &[u8]) -> io::Result<()> {
-        self.include(position, head.len() + body.len())?;
+        let (length, allocated) = (head.len() + body.len(), self.file.inode.lock().allocated_bytes);
+        assert!(position + length <= allocated, "SIGBUS on a full disk: no block is reserved");
+        self.include(position, length)?;
         for (bytes, position) in [(head, position), (body, position + head.len())] {
             if !self.file.mount.life.survives_change() {
                 return Err(io::Error::other("the process is dead"));

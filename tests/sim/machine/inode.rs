@@ -25,6 +25,8 @@ pub enum Loss {
 #[derive(Default)]
 pub struct Inode {
     pub bytes: Vec<u8>,
+    /// Beyond this the file is sparse.
+    pub allocated_bytes: usize,
     durable: Vec<u8>,
     dirty_sectors: BTreeSet<usize>,
     /// Those that a failed sync did not write.
@@ -53,10 +55,18 @@ impl Inode {
         self.bytes[position..end].copy_from_slice(bytes);
         self.dirty_sectors.extend(position / SECTOR_BYTES..end.div_ceil(SECTOR_BYTES));
         self.written_to = end;
+        self.allocate(position..end);
         self.rot.take_if(|(at, _)| (position..end).contains(at));
     }
 
+    pub fn allocate(&mut self, range: Range<usize>) {
+        if range.start <= self.allocated_bytes {
+            self.allocated_bytes = self.allocated_bytes.max(range.end);
+        }
+    }
+
     pub fn resize(&mut self, size: usize) {
+        self.allocated_bytes = self.allocated_bytes.min(size);
         if size < self.marked_bytes {
             self.forget_marks();
         }
@@ -123,6 +133,7 @@ impl Inode {
         }
         self.rot.take_if(|&mut (at, _)| self.durable.get(at) != self.bytes.get(at));
         (self.bytes, self.least_size) = (self.durable.clone(), self.durable.len());
+        self.allocated_bytes = self.allocated_bytes.min(self.bytes.len());
         self.forget_marks();
     }
 

@@ -7,19 +7,35 @@ use crate::setup::TRIMMED;
 
 pub struct Ledger {
     pub may_be_trimmed: bool,
+    /// No log may start beyond it.
+    pub max_start: i64,
     /// By first offset. Retention can take a batch before it is ever shown.
     batches: BTreeMap<i64, Mark>,
     pub start: i64,
     /// How far each process's log has been compared.
     compared: BTreeMap<u64, i64>,
+    /// How far each has been found to hold every batch.
+    held: BTreeMap<u64, i64>,
     /// The process that has led in each epoch, and its machine.
     leaders: BTreeMap<i32, (u64, i32)>,
 }
 
 impl Ledger {
-    pub fn new(topic: &str) -> Self {
-        let (batches, compared, leaders) = Default::default();
-        Self { may_be_trimmed: topic == TRIMMED, batches, start: 0, compared, leaders }
+    pub fn new(topic: &str, has_retention: bool) -> Self {
+        let (batches, compared, held, leaders) = Default::default();
+        let may_be_trimmed = topic == TRIMMED;
+        let max_start = if may_be_trimmed && has_retention { i64::MAX } else { 0 };
+        Self { may_be_trimmed, max_start, batches, start: 0, compared, held, leaders }
+    }
+
+    /// The first committed offset that the process lacks, of those since it was last asked and the
+    /// very last.
+    pub fn lacked_by(&mut self, life: &Life, log: &StoredLog) -> Option<i64> {
+        let last = self.last()?;
+        let from = self.held.insert(life.number, last.base).unwrap_or(0);
+        let mut due = self.batches.range(from..).map(|(_, &mark)| mark);
+        let is_lacked = |mark: &Mark| !log.has_passed(*mark) || log.start() > self.max_start;
+        due.find(is_lacked).map(|mark| mark.base)
     }
 
     pub fn covering(&self, offset: i64) -> Option<Mark> {
@@ -52,7 +68,7 @@ impl Ledger {
         end: i64,
     ) -> Result<(), String> {
         let (broker, start) = (life.machine, start.max(log.start()));
-        if start > 0 && !self.may_be_trimmed {
+        if start > self.max_start {
             return Err(format!("broker {broker} has deleted the records below offset {start}"));
         }
         self.start = self.start.max(start);

@@ -2,24 +2,21 @@
 //! broken rule at once, without the further faults that it would take to lose a record by it.
 
 mod ledger;
+mod seats;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
-use metadata::{BrokerState, Image, Partition, Record, RecordBatch};
+use metadata::{Image, Partition};
 use protocol::messages::{FetchRequest, ProduceRequest};
-use protocol::node::{
-    AlterPartition, AppendEntries, PullMetadata, PullMetadataReply, RegisterBroker, ReplicaFetch,
-};
-use protocol::{BrokerId, PartitionId, Uuid};
+use protocol::node::{AlterPartition, AppendEntries, PullMetadata, RegisterBroker, ReplicaFetch};
+use protocol::{BrokerId, ErrorCode, PartitionId, Uuid};
 
 use crate::machine::{Disk, Life, Mark, Sighted, StoredLog};
 use crate::trace;
 use ledger::Ledger;
-
-const PATROL_INTERVAL_MS: u64 = 25;
 
 pub struct Oracle {
     /// The newest metadata that any broker has been sent.
@@ -35,10 +32,11 @@ pub struct Oracle {
     disks: BTreeMap<i32, Disk>,
     processes: BTreeMap<Uuid, Arc<Life>>,
     patrol_at_ms: u64,
+    has_retention: bool,
 }
 
 impl Oracle {
-    pub fn new(disks: BTreeMap<i32, Disk>) -> Self {
+    pub fn new(disks: BTreeMap<i32, Disk>, has_retention: bool) -> Self {
         Self {
             image: Image::default(),
             quorum_leader: 1,
@@ -49,6 +47,7 @@ impl Oracle {
             disks,
             processes: BTreeMap::new(),
             patrol_at_ms: 0,
+            has_retention,
         }
     }
 
@@ -72,6 +71,13 @@ impl Oracle {
     /// A committed batch that every replica is to keep.
     pub fn lasting_batch(&self, id: PartitionId, offset: i64) -> Option<Mark> {
         self.ledgers.get(&id).filter(|ledger| !ledger.may_be_trimmed)?.covering(offset)
+    }
+
+    /// An operator is about to ask for that.
+    pub fn allow_start(&mut self, id: PartitionId, start: i64) {
+        if let Some(ledger) = self.ledgers.get_mut(&id) {
+            ledger.max_start = ledger.max_start.max(start);
+        }
     }
 
     pub fn log(&self, machine: i32, id: PartitionId) -> Option<StoredLog> {
@@ -124,6 +130,9 @@ impl Oracle {
             }
         } else if sighted.is_reply::<FetchRequest>() {
             for topic in sighted.reply::<FetchRequest>().topics {
+                if topic.partitions[0].error == ErrorCode::OFFSET_OUT_OF_RANGE {
+                    self.check_out_of_range(sighted.request(), writer);
+                }
                 for data in topic.partitions.iter().filter(|data| !data.error.is_error()) {
                     let (start, end) = (data.log_start_offset.0, data.high_watermark.0);
                     let id = PartitionId { topic: topic.id, index: data.index };
@@ -134,6 +143,21 @@ impl Oracle {
             }
         } else if sighted.is_reply::<ProduceRequest>() {
             self.hear_acknowledgement(sighted);
+        }
+    }
+
+    /// A consumer that hears this from the leader starts again elsewhere, and so loses records.
+    fn check_out_of_range(&self, request: FetchRequest, life: &Life) {
+        let (topic, wanted) = (request.topics[0].id, &request.topics[0].partitions[0]);
+        let (id, offset) = (PartitionId { topic, index: wanted.index }, wanted.fetch_offset.0);
+        let Some((_, state)) = self.image.partition(id) else { return };
+        let leads =
+            (state.leader.0, state.leader_epoch) == (life.machine, wanted.current_leader_epoch);
+        if leads && self.ledgers.get(&id).is_none_or(|ledger| offset >= ledger.max_start) {
+            trace::fail(format_args!(
+                "{}: the leader calls offset {offset} out of range",
+                self.name_of(id)
+            ));
         }
     }
 
@@ -162,103 +186,10 @@ impl Oracle {
         if log.is_missing() && !state.isr.contains(&BrokerId(life.machine)) {
             return;
         }
-        let ledger = self.ledgers.entry(id).or_insert_with(|| Ledger::new(&topic.name));
+        let ledger =
+            self.ledgers.entry(id).or_insert_with(|| Ledger::new(&topic.name, self.has_retention));
         if let Err(why) = check(ledger, &log) {
             trace::fail(format_args!("{}: {why}", self.name_of(id)));
-        }
-    }
-
-    fn follow_metadata(&mut self, reply: PullMetadataReply) {
-        if let Some(image) = reply.snapshot.map(|bytes| Image::from_snapshot(&bytes).unwrap()) {
-            if image.offset > self.image.offset {
-                self.image = image;
-            } else if image.offset == self.image.offset && image != self.image {
-                trace::fail(format_args!("two images at metadata offset {} differ", image.offset));
-            }
-        }
-        for bytes in reply.batches {
-            let RecordBatch { base_offset, records, .. } = RecordBatch::decode(&bytes).unwrap();
-            if *self.metadata_batches.entry(base_offset).or_insert(bytes.clone()) != bytes {
-                trace::fail(format_args!("two batches at metadata offset {base_offset} differ"));
-            }
-            if base_offset == self.image.offset {
-                for record in records {
-                    if let Record::Partition { id, state } = &record {
-                        self.check_change(*id, state);
-                        let is_new = |(_, old): (_, &Arc<Partition>)| old.leader != state.leader;
-                        if state.leader.is_some() && self.image.partition(*id).is_some_and(is_new) {
-                            self.promotions.push((*id, state.leader.0));
-                        }
-                    }
-                    self.image.apply(record).unwrap();
-                }
-                self.check_seats();
-            }
-        }
-    }
-
-    /// No broker has heard of the change yet, so the logs are still as they were.
-    fn check_change(&self, id: PartitionId, new: &Partition) {
-        let Some((_, old)) = self.image.partition(id) else { return };
-        let name = || self.name_of(id);
-        if new.leader != old.leader && new.leader_epoch <= old.leader_epoch {
-            trace::fail(format_args!("{}: epoch {} has two leaders", name(), new.leader_epoch));
-        }
-        if new.leader == old.leader || !self.is_planned(old, new) {
-            return;
-        }
-        let last = self.vouched_log(old.leader, id).and_then(|log| log.last());
-        let Some(last) = last.filter(|last| last.epoch == old.leader_epoch.0) else { return };
-        trace::count("hand-overs checked", 1);
-        for &member in &new.isr {
-            if self.vouched_log(member, id).is_some_and(|log| !log.has_passed(last)) {
-                trace::fail(format_args!(
-                    "{}: broker {} handed over before broker {member} had offset {}",
-                    name(),
-                    old.leader,
-                    last.base
-                ));
-            }
-        }
-    }
-
-    fn is_planned(&self, old: &Partition, new: &Partition) -> bool {
-        let has_drained = |life: &Arc<Life>| !life.gave_up_draining.load(Relaxed);
-        match self.image.brokers.get(&old.leader).map(|broker| broker.state) {
-            Some(BrokerState::Active) => {
-                new.leader == old.successor
-                    && (new.isr.contains(&old.leader) || !new.replicas.contains(&old.leader))
-            }
-            Some(BrokerState::ShuttingDown) => {
-                old.isr.contains(&new.leader)
-                    && self.registered(old.leader).is_some_and(has_drained)
-            }
-            _ => false,
-        }
-    }
-
-    pub fn patrol(&mut self) {
-        if trace::now_ms() >= self.patrol_at_ms {
-            self.patrol_at_ms = trace::now_ms() + PATROL_INTERVAL_MS;
-            self.check_seats();
-        }
-    }
-
-    /// Whoever could be elected holds all that was promised.
-    fn check_seats(&self) {
-        for (id, state) in self.partitions() {
-            let Some(last) = self.ledgers.get(&id).and_then(Ledger::last) else { continue };
-            for (seat, members) in [("ISR", &state.isr), ("ELR", &state.elr)] {
-                for &member in members {
-                    if self.vouched_log(member, id).is_some_and(|log| !log.has_passed(last)) {
-                        trace::fail(format_args!(
-                            "{}: broker {member} is in the {seat} without committed offset {}",
-                            self.name_of(id),
-                            last.end - 1
-                        ));
-                    }
-                }
-            }
         }
     }
 }
