@@ -99,3 +99,26 @@ fn a_leader_that_cannot_tell_its_epochs_makes_no_follower_cut_its_log() {
     scene.await_line(1, "the repair waits for broker(s) 3,");
     assert_eq!(scene.stored(2), followers_bytes);
 }
+
+#[test]
+fn a_blind_hole_takes_what_is_left_in_a_log_that_has_lost_its_first_offset_too() {
+    let no_checkpoints = "replica.high.watermark.checkpoint.interval.ms=3600000";
+    let cluster = Cluster::start(SEPARATE, &[NO_SCRUB, no_checkpoints]);
+    let mut scene = Scene::on(cluster, &[1, 2], "min.insync.replicas=1");
+    // Broker 2 forgets its watermark, and never sees the epoch that follows the hole.
+    scene.cluster.kill(2);
+    scene.cluster.client().await_isr(&scene.partition, &[1]);
+    scene.cluster.kill(1);
+    scene.cluster.start_node(1);
+    scene.cluster.client().write(&scene.partition, &[value(RECORDS)]);
+    scene.cluster.kill(1);
+
+    (38..40).for_each(|offset| drop(scene.flip(1, offset, IN_VALUE)));
+    scene.flip(2, 38, IN_VALUE);
+    scene.cluster.start_node(2);
+    scene.cluster.start_node(1);
+    scene.await_line(1, "repaired offsets 39 to 39 from broker 2");
+    scene.await_line(1, "offsets 38 to 38 are lost");
+    scene.cluster.client().await_isr(&scene.partition, &[1, 2]);
+    assert_eq!(scene.cluster.client().read(&scene.partition), all_but(38, RECORDS + 1));
+}

@@ -224,7 +224,7 @@ impl Partition {
             held_epoch: if reply.holds_epoch { asked.leader_epoch } else { LeaderEpoch::NONE },
             high_watermark: reply.high_watermark,
         };
-        self.with_log(|log| match is_last_resort && reply.from == asked.from {
+        self.with_log(|log| match is_last_resort {
             true => log.presume(&offer, reply.epoch_before),
             false => log.vet(&offer),
         })

@@ -69,9 +69,16 @@ impl Repair {
     ) -> Option<Option<(BrokerId, Patch)>> {
         let mut offers = Vec::new();
         for &id in peers {
-            let reply = self.ask(&mut self.peer(id)?, request).await?;
+            let mut peer = self.peer(id)?;
+            let mut reply = self.ask(&mut peer, request).await?;
+            // It may have given up the first of the offsets, and hold the rest.
+            while reply.records.is_empty() && reply.next < request.to {
+                let rest = CopyBatches { from: reply.next, ..request.clone() };
+                let later = self.ask(&mut peer, &rest).await?;
+                reply = CopyBatchesReply { epoch_before: reply.epoch_before, ..later };
+            }
             let epoch = BatchHeader::parse(&reply.records).ok().map(|first| first.leader_epoch);
-            let rank = (reply.high_watermark > request.from, epoch);
+            let rank = (reply.high_watermark > reply.from, epoch);
             offers.extend(self.partition.vet(request, &reply, true).await.map(|it| (rank, id, it)));
         }
         Some(offers.into_iter().max_by_key(|it| it.0).map(|(_, id, patch)| (id, patch)))

@@ -150,11 +150,11 @@ impl Log {
 
     /// For a blind hole that nobody can prove a copy of: the batches that follow the same record in
     /// the other log. If the lost ones were committed, the alternative is to lose them. If not,
-    /// these do no harm. `epoch_before` is that of the other log's record before the offer.
+    /// these are as good as a gap. `epoch_before` is that of the other log's record before the
+    /// hole. Where either log starts later than that record, nothing speaks against the offer.
     pub fn presume(&self, offer: &Offer, epoch_before: LeaderEpoch) -> Option<Patch> {
-        let follows_ours = self.holes.iter().any(|hole| hole.offsets.start == offer.from)
-            && epoch_before == self.epoch_at(offer.from + -1);
-        self.take_of(offer, follows_ours)
+        let ours = self.epoch_at(self.hole_after(offer.from)?.offsets.start + -1);
+        self.take_of(offer, epoch_before == ours || !epoch_before.is_some() || !ours.is_some())
     }
 
     fn take_of(&self, offer: &Offer, is_presumed: bool) -> Option<Patch> {

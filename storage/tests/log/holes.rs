@@ -238,6 +238,31 @@ fn only_the_same_history_fills_a_hole_and_its_producers_are_known_afterwards() {
 }
 
 #[test]
+fn the_last_resort_takes_any_part_of_a_hole_wherever_the_logs_start() {
+    // This log's start, the other's, a batch that the other has lost, and what it can give.
+    let cases = [(1, 0, None, 1..3), (0, 1, None, 1..3), (2, 0, None, 1..3), (0, 0, Some(1), 2..3)];
+    for (start, peers_start, lost, given) in cases {
+        let (fixture, other) = (Fixture::new(1 << 20), Fixture::new(1 << 20));
+        let (mut log, mut peer) = (fixture.filled(3), other.filled(3));
+        add(&mut log, in_epoch(1, plain()));
+        drop(log);
+        fixture.overwrite(0, 100, &[7; 200]);
+        let (mut log, _) = fixture.open(false);
+        log.advance_start(Offset(start));
+        peer.advance_start(Offset(peers_start));
+        lost.inspect(|batch| other.overwrite(0, batch * 100 + 80, b"?"));
+        scrub(&mut peer);
+
+        let offer = offer(&log, &peer, 0).unwrap();
+        assert!(log.vet(&offer).is_none());
+        let patch = log.presume(&offer, peer.epoch_at(Offset(0))).unwrap();
+        assert_eq!(patch.offsets(), offsets(given));
+        rewrite(&mut log, Offset(2), &[patch]).unwrap();
+        assert_eq!(read_from(&log, 2).bytes[..100], read_from(&peer, 2).bytes);
+    }
+}
+
+#[test]
 fn a_gap_may_be_cut_or_appended_from_its_middle() {
     let (fixture, other) = (Fixture::new(1 << 20), Fixture::new(1 << 20));
     let (mut log, mut follower) = (fixture.filled(10), other.filled(5));
