@@ -57,6 +57,7 @@ impl Scrub {
         let mut walk = segment.walk(offsets.start, epochs)?;
         let mut is_whole_copy = walk.is_some();
         let first_position = walk.as_ref().map_or(0, |walk| walk.at.position);
+        let mut lead_in_bytes = 0;
         while let Some(walk) = &mut walk
             && let Some(piece) = walk.advance()?
         {
@@ -87,9 +88,14 @@ impl Scrub {
                 (is_whole_copy, ends_copy) = (false, true);
             }
             checked_bytes = walk.at.position - first_position;
-            if is_wanted
-                && (ends_copy || walk.at.offset >= offsets.end || checked_bytes >= max_bytes)
-            {
+            if !is_wanted {
+                lead_in_bytes = checked_bytes;
+                continue;
+            }
+            // Without an index each step walks from the segment's start, so it must go as far again.
+            let step_bytes = if copies { max_bytes } else { max_bytes.max(lead_in_bytes) };
+            let is_spent = checked_bytes - lead_in_bytes >= step_bytes;
+            if ends_copy || is_spent || walk.at.offset >= offsets.end {
                 next = walk.at.offset;
                 break;
             }

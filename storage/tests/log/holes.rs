@@ -165,6 +165,24 @@ fn a_read_that_meets_damage_has_its_segment_scrubbed() {
 }
 
 #[test]
+fn a_scrub_gets_to_the_damage_in_a_segment_whose_index_is_lost_too() {
+    let fixture = Fixture::new(50_000);
+    fixture.filled(501).close().unwrap();
+    flip_byte(&fixture.file(0, "index"), 20);
+    flip_byte(&fixture.file(0, "log"), 49_980);
+    let (mut log, _) = fixture.open(true);
+    let (mut from, mut checked_bytes) = (Offset(0), 0);
+    while let Some(step) = log.scrub(from, 700) {
+        let scrubbed = step.run().unwrap();
+        log.note_damage(&scrubbed);
+        (from, checked_bytes) = (scrubbed.next, checked_bytes + scrubbed.checked_bytes);
+    }
+    assert_eq!(holes(&log), [(499, 500)]);
+    assert!(checked_bytes < 3 * 50_000, "{checked_bytes}");
+    assert_eq!(log.copy(offsets(100..200), 700).unwrap().run().unwrap().copied.len(), 700);
+}
+
+#[test]
 fn damage_below_the_start_is_taken_out_and_leaves_no_hole() {
     let fixture = Fixture::new(1000);
     let mut log = fixture.filled(8);
