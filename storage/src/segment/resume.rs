@@ -13,6 +13,9 @@ const MAGIC: u8 = 2;
 const SEARCH_BYTES: usize = 64 << 10;
 /// So many bytes of batches in a row are taken for real even if later damage ends the row.
 const LONG_ROW_BYTES: usize = 16 << 20;
+/// A record can be full of headers that each claim the rest of the file. So a walk verifies in vain
+/// at most this many times the file's length, and as much again as it goes along.
+const WASTE_FACTOR: usize = 2;
 /// Among many sectors, some end in fewer zeros by chance.
 const FEW_SECTORS: usize = 16;
 const TELLING_ZEROS: usize = 4;
@@ -46,14 +49,20 @@ impl Walk {
             let mut passed = position;
             for start in candidates {
                 let place = Place { position: start, offset: at.offset + 1, ..at };
-                if start >= passed
-                    && let Ok(header) = self.sound_at(place)?
-                {
+                if start < passed {
+                    continue;
+                }
+                let Ok(header) = self.fitting_at(place)? else { continue };
+                if self.wasted_bytes + header.size > WASTE_FACTOR * (self.sectors.limit + start) {
+                    continue;
+                }
+                if self.sound_at(place)?.is_ok() {
                     match self.follow_row(place)? {
                         Ok(()) => return Ok((start, header.base_offset)),
                         Err(last_start) => passed = last_start,
                     }
                 }
+                self.wasted_bytes += header.size;
             }
             position = passed.max(position + length);
         }

@@ -113,11 +113,15 @@ impl Sectors {
     }
 
     pub fn are_zeros(&mut self, range: Range<usize>) -> io::Result<bool> {
-        for position in range.clone().step_by(MAX_READ_BYTES) {
-            let bytes = self.load(position, MAX_READ_BYTES.min(range.end - position))?;
+        let mut position = range.start;
+        while position < range.end {
+            // The first bytes mostly tell.
+            let length = (position - range.start).clamp(SECTOR_BYTES, MAX_READ_BYTES);
+            let bytes = self.load(position, length.min(range.end - position))?;
             if bytes.iter().fold(0, |any, byte| any | byte) != 0 {
                 return Ok(false);
             }
+            position += length;
         }
         Ok(true)
     }

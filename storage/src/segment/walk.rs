@@ -54,12 +54,15 @@ pub struct Walk {
     pub sectors: Sectors,
     pub at: Place,
     pub(super) known: Known,
+    /// Of what searches behind damage have verified in vain.
+    pub(super) wasted_bytes: usize,
 }
 
 impl Walk {
     /// No batch may have an epoch below `epoch`.
     pub fn new(sectors: Sectors, from: Entry, epoch: LeaderEpoch, known: Known) -> Self {
-        Self { sectors, at: Place { position: from.position, offset: from.offset, epoch }, known }
+        let at = Place { position: from.position, offset: from.offset, epoch };
+        Self { sectors, at, known, wasted_bytes: 0 }
     }
 
     /// An error is one of the disk as a whole.

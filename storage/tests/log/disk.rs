@@ -22,6 +22,7 @@ pub struct DiskState {
     /// All changes fail once this many more were made.
     pub changes_left: Option<usize>,
     pub syncs: usize,
+    pub read_bytes: usize,
     /// No file can be read here.
     pub bad_bytes: Range<u64>,
     /// Runs inside the next sync of a file.
@@ -153,6 +154,7 @@ impl File for DiskFile {
         if position < bad.end && bad.start < position + into.len() as u64 {
             return Err(io::Error::other("a sector is bad"));
         }
+        self.disk.0.lock().read_bytes += into.len();
         self.file.read_exact_at(into, position)
     }
 

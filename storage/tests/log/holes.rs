@@ -131,6 +131,25 @@ fn a_batch_inside_a_record_is_never_taken_for_the_next() {
 }
 
 #[test]
+fn a_record_full_of_headers_does_not_have_the_file_read_once_for_each() {
+    let fixture = Fixture::new(4 << 20);
+    let mut log = fixture.filled(2);
+    let mut decoy = plain();
+    decoy.header.base_offset = Offset(3);
+    let mut decoy = decoy.to_vec();
+    decoy[8..12].copy_from_slice(&(1i32 << 20).to_be_bytes());
+    add(&mut log, timed(&[0], &decoy.repeat(500), Codec::None));
+    add(&mut log, timed(&[0], &[b'v'; 1000], Codec::None));
+    add(&mut log, timed(&[0], &vec![b'v'; 1 << 20], Codec::None));
+    drop(log);
+    fixture.overwrite(0, 200, &[0x77; 61]);
+    let (log, _) = fixture.open(true);
+    assert_eq!((holes(&log), log.end()), (vec![(2, 3)], Offset(5)));
+    let read_bytes = fixture.disk.0.lock().read_bytes;
+    assert!(read_bytes < 50 << 20, "{read_bytes}");
+}
+
+#[test]
 fn a_bad_sector_is_damage_and_a_failing_disk_is_not() {
     let fixture = Fixture::new(1 << 20);
     let mut log = fixture.filled(25);
