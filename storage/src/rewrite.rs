@@ -13,7 +13,7 @@ use tracing::error;
 use crate::Flush;
 use crate::aside::Aside;
 use crate::directory::Directory;
-use crate::encoding::At;
+use crate::encoding::{At, damage};
 use crate::epochs::Epochs;
 use crate::holes::{Hole, StandIn};
 use crate::names::FileName;
@@ -21,6 +21,8 @@ use crate::scrub::Finding;
 use crate::segment::{Damage, Index, Piece, Segment, Summary, Walk};
 
 const WRITE_BYTES: usize = 1 << 20;
+/// Their stand-ins take 4 MB. Only a false offset or file name claims more, and it could fill the disk.
+const MAX_LOST_OFFSETS: i64 = 1 << 47;
 
 /// What is to take the place of some offsets in a hole.
 #[derive(Clone, Debug)]
@@ -278,6 +280,10 @@ impl Rewrite {
         end: Offset,
         next_epoch: LeaderEpoch,
     ) -> io::Result<()> {
+        if end - draft.summary.end > MAX_LOST_OFFSETS {
+            let why = format!("offsets {} to {end} are too many to be lost", draft.summary.end);
+            return Err(damage(&self.segment.file.path(), why));
+        }
         if kind == StandIn::Hole && draft.summary.end < end {
             draft.note_hole(draft.summary.end..end);
         }

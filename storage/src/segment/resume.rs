@@ -53,7 +53,11 @@ impl Walk {
                     continue;
                 }
                 let Ok(header) = self.fitting_at(place)? else { continue };
-                if self.wasted_bytes + header.size > WASTE_FACTOR * (self.sectors.limit + start) {
+                // A raised offset would make a hole of more offsets than the damaged bytes can span.
+                let most_lost = ((start - at.position) / HEADER_BYTES) as i64;
+                if header.base_offset > at.offset + most_lost.saturating_mul(1 << 31)
+                    || self.wasted_bytes + header.size > WASTE_FACTOR * (self.sectors.limit + start)
+                {
                     continue;
                 }
                 if self.sound_at(place)?.is_ok() {

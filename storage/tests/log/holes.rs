@@ -243,6 +243,25 @@ fn recovery_makes_holes_of_what_cannot_be_torn() {
 }
 
 #[test]
+fn a_wild_offset_behind_damage_does_not_fill_the_disk_with_stand_ins() {
+    let wild = 1i64 << 48;
+    let fixture = Fixture::new(1000);
+    drop(fixture.filled(4));
+    fixture.overwrite(0, 280, b"?");
+    fixture.overwrite(0, 300, &wild.to_be_bytes());
+    let (log, recovery) = fixture.open(false);
+    assert_eq!((log.end(), recovery.lost_data), (Offset(2), true));
+    drop(log);
+
+    let mut stray = plain();
+    stray.header.base_offset = Offset(wild);
+    fs::write(fixture.file(wild, "log"), stray.to_vec()).unwrap();
+    let error = fixture.try_open(true).err().unwrap().to_string();
+    assert!(error.contains("are too many to be lost"), "{error}");
+    assert_eq!((fixture.segment_bytes(0), fixture.segment_bytes(wild)), (200, 100));
+}
+
+#[test]
 fn only_the_same_history_fills_a_hole_and_its_producers_are_known_afterwards() {
     let fixtures = [(); 5].map(|()| Fixture::new(1 << 20));
     let write = |at: usize, epochs: &[i32]| {
