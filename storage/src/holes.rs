@@ -49,6 +49,12 @@ impl Hole {
         self.offsets.start < offsets.end && offsets.start < self.offsets.end
     }
 
+    /// The places of those among `holes`, which are in order, that meet `offsets`.
+    pub(crate) fn meeting(holes: &[Self], offsets: &Range<Offset>) -> Range<usize> {
+        let first = holes.partition_point(|hole| hole.offsets.end <= offsets.start);
+        first..first + holes[first..].iter().take_while(|hole| hole.meets(offsets)).count()
+    }
+
     /// Nothing for a log without holes, whose snapshot is then as in the first release.
     pub(crate) fn encode_all(holes: &[Self], to: &mut Vec<u8>) {
         if !holes.is_empty() {

@@ -89,7 +89,8 @@ impl Draft {
         self.index.record(&self.summary, self.index_interval_bytes);
         self.summary.record(header);
         self.epochs.record(header);
-        if header.has_producer() && self.blind.iter().any(|it| it.contains(&header.base_offset)) {
+        let blind = self.blind.get(self.blind.partition_point(|it| it.end <= header.base_offset));
+        if header.has_producer() && blind.is_some_and(|it| it.start <= header.base_offset) {
             self.unseen.push(*header);
         }
         self.unwritten.extend_from_slice(bytes);
@@ -207,7 +208,7 @@ impl Rewrite {
 
     fn is_known(&self, offsets: &Range<Offset>) -> bool {
         let mut covered = offsets.start.max(self.start);
-        for hole in &self.holes {
+        for hole in &self.holes[Hole::meeting(&self.holes, offsets)] {
             if hole.offsets.contains(&covered) {
                 covered = hole.offsets.end;
             }
@@ -251,7 +252,9 @@ impl Rewrite {
 
     /// Fills the draft up to `end`, where a batch of `next_epoch` may follow.
     fn fill(&self, draft: &mut Draft, end: Offset, next_epoch: LeaderEpoch) -> io::Result<()> {
-        for Patch { offsets, records, .. } in &self.patches {
+        let passed = self.patches.partition_point(|it| it.offsets.start < draft.summary.end);
+        let within = self.patches[passed..].iter().take_while(|it| it.offsets.start < end);
+        for Patch { offsets, records, .. } in within {
             let mended: Vec<Batch<'_>> =
                 batches(records.as_deref().unwrap_or_default()).flatten().collect();
             let first_epoch = mended.first().map_or(next_epoch, |first| first.header.leader_epoch);

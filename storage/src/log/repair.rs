@@ -73,7 +73,7 @@ impl Log {
 
     /// The first hole that ends beyond `offset`.
     pub(super) fn hole_after(&self, offset: Offset) -> Option<&Hole> {
-        self.holes.iter().find(|hole| hole.offsets.end > offset)
+        self.holes.get(self.holes.partition_point(|hole| hole.offsets.end <= offset))
     }
 
     /// Makes holes of what a scrub has found. True if any of it is new.
@@ -115,13 +115,14 @@ impl Log {
     pub(super) fn add_hole(&mut self, mut hole: Hole) -> bool {
         let Range { start, end } = hole.offsets;
         let holds_it = |known: &Hole| known.offsets.start <= start && end <= known.offsets.end;
-        if end <= self.start.max(start) || self.holes.iter().any(holds_it) {
+        if end <= self.start.max(start) || self.hole_after(start).is_some_and(holds_it) {
             return false;
         }
         let place = self.segments_ended_by(start);
         let within = self.segments.get(place).map_or(start..end, |it| it.summary.offsets());
         let reach = within.start.max(start + -1)..within.end.min(end + 1);
-        for met in self.holes.extract_if(.., |known| known.meets(&reach)) {
+        let met = Hole::meeting(&self.holes, &reach);
+        for met in self.holes.drain(met) {
             let Range { start, end } = met.offsets;
             hole.offsets = hole.offsets.start.min(start)..hole.offsets.end.max(end);
             hole.is_blind |= met.is_blind;
@@ -158,7 +159,7 @@ impl Log {
     }
 
     fn take_of(&self, offer: &Offer, is_presumed: bool) -> Option<Patch> {
-        let hole = self.holes.iter().find(|hole| hole.offsets.contains(&offer.from))?;
+        let hole = self.hole_after(offer.from).filter(|hole| hole.offsets.start <= offer.from)?;
         let [least, most] = [hole.offsets.start, hole.offsets.end].map(|it| self.epoch_at(it + -1));
         let committed = offer.high_watermark.min(self.high_watermark);
         let (mut end, mut epoch, mut size) = (offer.from, least, 0);

@@ -74,8 +74,8 @@ impl Log {
         let offsets = draft.summary.offsets();
         let old: Vec<Hole> = self.holes.extract_if(.., |hole| hole.meets(&offsets)).collect();
         for offsets in draft.holes.iter().cloned() {
-            let met = || old.iter().filter(|hole| hole.meets(&offsets));
-            let is_blind = met().next().is_none() || met().any(|hole| hole.is_blind);
+            let met = &old[Hole::meeting(&old, &offsets)];
+            let is_blind = met.is_empty() || met.iter().any(|hole| hole.is_blind);
             self.add_hole(Hole { offsets, is_blind, is_raw: false });
         }
         self.obstacle.take_if(|offset| offsets.contains(offset));

@@ -95,6 +95,24 @@ fn a_hole_stops_reads_and_searches_until_it_is_given_up_even_after_restarts() {
 }
 
 #[test]
+fn one_rewrite_mends_some_of_many_holes_and_leaves_the_others() {
+    let (fixture, other) = (Fixture::new(1 << 20), Fixture::new(1 << 20));
+    let (mut log, peer) = (fixture.filled(40), other.filled(40));
+    (1..40).step_by(4).for_each(|batch| fixture.overwrite(0, batch * 100 + 80, b"?"));
+    scrub(&mut log);
+    let patch = |at: i64| {
+        let (from, to) = (Offset(at), Offset(at + 1));
+        let records = read_from(&peer, at).bytes.slice(..100);
+        log.vet(&Offer { from, to, records, held_epoch: LeaderEpoch::NONE, high_watermark: to })
+    };
+    assert!(patch(2).is_none());
+    let patches = Vec::from_iter((1..40).step_by(8).map(|at| patch(at).unwrap()));
+    rewrite(&mut log, Offset(0), &patches).unwrap();
+    assert_eq!(holes(&log), [(5, 6), (13, 14), (21, 22), (29, 30), (37, 38)]);
+    assert_eq!(read_from(&log, 6).bytes, read_from(&peer, 6).bytes[..700]);
+}
+
+#[test]
 fn two_logs_with_holes_that_overlap_heal_what_either_has() {
     let fixtures = [Fixture::new(1 << 20), Fixture::new(1 << 20)];
     let [mut first, mut second] = [0, 1].map(|at| fixtures[at].filled(12));
