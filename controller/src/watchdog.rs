@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
-use protocol::BrokerId;
+use metadata::Broker;
+use protocol::{BrokerEpoch, BrokerId, Uuid};
 use rpc::Connection;
 use tokio::time::{sleep, timeout};
 
@@ -51,15 +52,7 @@ async fn expire_sessions(controller: &Controller, active: &Arc<Active>) -> Resul
 pub async fn fence_if_dead(controller: &Controller, active: &Arc<Active>, id: BrokerId) {
     let Some(beats) = active.sessions.lock().beats(id) else { return };
     let Some(broker) = controller.image().brokers.get(&id).cloned() else { return };
-    let Some(address) = broker.node_address() else { return };
-    let probe = Connection::open(&controller.host, &controller.identity, id, address);
-    let reason = match timeout(PROBE_PATIENCE, probe).await {
-        Ok(Ok(answered)) if answered.peer.incarnation != broker.incarnation => {
-            format!("is dead (another process answers at {address})")
-        }
-        Ok(Err(error)) if error.is_refusal() => format!("is dead ({address}: {error})"),
-        _ => return,
-    };
+    let Probed::Dead(reason) = probe(controller, &broker).await else { return };
     let fenced = active.decide(move |draft, sessions| {
         let is_same_process =
             draft.image.brokers.get(&id).is_some_and(|now| now.epoch == broker.epoch);
@@ -70,4 +63,38 @@ pub async fn fence_if_dead(controller: &Controller, active: &Arc<Active>, id: Br
         }
     });
     let _ = fenced.await;
+}
+
+/// The epoch of a process other than `newcomer` that is registered and answers, though it has no
+/// session. A dead predecessor's registration may come late, and must not supersede it.
+pub async fn find_fenced_rival(
+    controller: &Controller,
+    active: &Active,
+    id: BrokerId,
+    newcomer: Uuid,
+) -> Option<BrokerEpoch> {
+    let broker = controller.image().brokers.get(&id).cloned()?;
+    let is_in_doubt = broker.incarnation != newcomer && active.sessions.lock().beats(id).is_none();
+    (is_in_doubt && matches!(probe(controller, &broker).await, Probed::Alive))
+        .then_some(broker.epoch)
+}
+
+enum Probed {
+    Alive,
+    /// It completes "broker N ...".
+    Dead(String),
+    Silent,
+}
+
+async fn probe(controller: &Controller, broker: &Broker) -> Probed {
+    let Some(address) = broker.node_address() else { return Probed::Silent };
+    let opening = Connection::open(&controller.host, &controller.identity, broker.id, address);
+    match timeout(PROBE_PATIENCE, opening).await {
+        Ok(Ok(answered)) if answered.peer.incarnation == broker.incarnation => Probed::Alive,
+        Ok(Ok(_)) => Probed::Dead(format!("is dead (another process answers at {address})")),
+        Ok(Err(error)) if error.is_refusal() => {
+            Probed::Dead(format!("is dead ({address}: {error})"))
+        }
+        _ => Probed::Silent,
+    }
 }

@@ -16,6 +16,7 @@ mod promotion;
 mod racks;
 mod recovery;
 mod refusals;
+mod registration;
 mod shutdown;
 #[path = "../support/mod.rs"]
 mod support;

@@ -10,7 +10,8 @@ use protocol::{BrokerEpoch, BrokerId, ErrorCode, Refusal};
 use super::{Draft, Occasion};
 
 impl Draft {
-    /// `old_may_live` says that the id has a session whose process is not known to be dead.
+    /// `old_may_live` says that the id's process has just answered, or has a session and is not known
+    /// to be dead.
     pub fn register(
         &mut self,
         request: RegisterBroker,

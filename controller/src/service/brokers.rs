@@ -36,11 +36,13 @@ async fn register(
     request: RegisterBroker,
 ) -> Result<RegisterBrokerReply, Deposed> {
     let id = request.id;
+    let rival = watchdog::find_fenced_rival(&controller, &active, id, request.incarnation).await;
     watchdog::fence_if_dead(&controller, &active, id).await;
     let registered = active.decide(move |draft, sessions| {
         let cluster_id = draft.image.cluster_id().unwrap_or_default().to_owned();
         let reply = RegisterBrokerReply { cluster_id, ..Default::default() };
-        match draft.register(request, sessions.beats(id).is_some()) {
+        let has_answered = draft.image.brokers.get(&id).is_some_and(|it| Some(it.epoch) == rival);
+        match draft.register(request, has_answered || sessions.beats(id).is_some()) {
             Ok(epoch) => {
                 sessions.renew(&draft.image.brokers[&id], 0, controller.now_ms());
                 RegisterBrokerReply { epoch, ..reply }
