@@ -89,3 +89,22 @@ fn two_replicas_heal_each_other_while_the_third_is_down() {
     scene.cluster.start_node(3);
     scene.assert_healed();
 }
+
+#[test]
+fn a_damaged_replica_serves_on_while_no_controller_answers() {
+    let mut scene = Scene::new(SEPARATE, &[1, 2, 3], EAGER_SCRUB);
+    scene.cluster.kill(4);
+    for (id, offset) in [(1, 14), (3, 20)] {
+        scene.flip(id, offset, IN_VALUE);
+        scene.await_line(id, &format!("offsets {offset} to {offset} are damaged"));
+    }
+    scene.cluster.client().write(&scene.partition, &[value(RECORDS)]);
+
+    scene.cluster.start_node(4);
+    for (id, offset) in [(1, 14), (3, 20)] {
+        scene.await_line(id, &format!("repaired offsets {offset} to {offset} from broker"));
+    }
+    let client = scene.cluster.client();
+    client.await_isr(&scene.partition, &[1, 2, 3]);
+    assert_eq!(client.read(&scene.partition), Vec::from_iter((0..=RECORDS).map(value)));
+}

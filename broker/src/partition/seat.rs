@@ -1,10 +1,17 @@
 //! Giving up the seat of a replica whose log is damaged.
 
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use protocol::node::Resignation;
+use tokio::time::timeout;
+use tracing::warn;
 
 use super::{NEVER, Partition, State, Whereabouts};
+
+/// The quorum may be down, or its controller from before resignations.
+const RULING_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Whether the replica speaks for its log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,14 +41,14 @@ impl State {
 
 impl Partition {
     /// Withdraws the replica at once, and asks the controller to take its seat because its log has
-    /// a hole. It waits for as long as there is no quorum, holding all requests. Make one call at a
-    /// time, and run it to its end.
+    /// a hole. It waits for as long as there is no ruling, but holds requests only at first. Make one
+    /// call at a time, and run it to its end.
     ///
     /// When it returns, the partition has been assigned metadata from after the decision, or its
     /// log is gone for good.
     ///
     /// - [`Seat::Resigned`]: the replica is in neither the ISR nor the ELR, another leads, and the
-    ///   leader epoch is one in which this replica has not fetched, so nothing that it said before
+    ///   leader epoch is one in which it has not fetched with its holes, so nothing that it said before
     ///   counts. It stays silent until [`Self::resume`], and so cannot get a seat. Only now may the
     ///   log be changed. A recovery by the longest log may wait for its answer, so do not stay
     ///   silent for ever if there is no leader to patch from.
@@ -52,7 +59,14 @@ impl Partition {
         let resignation = Resignation { partition: self.name.partition, is_offline: false };
         let (ruling, partition) = (self.commons.resignations.submit(resignation), self.clone());
         async move {
-            let ruling = ruling.await;
+            let mut ruling = pin!(ruling);
+            let ruling = match timeout(RULING_PATIENCE, &mut ruling).await {
+                Ok(ruling) => ruling,
+                Err(_) => {
+                    partition.serve_meanwhile();
+                    ruling.await
+                }
+            };
             let status = &partition.commons.status;
             status.wait_until(|status| status.metadata_offset >= ruling.metadata_offset).await;
             let conclude = |state: &mut State| {
@@ -67,6 +81,14 @@ impl Partition {
             };
             partition.wait(NEVER, conclude).await
         }
+    }
+
+    /// No other replica can take its place, as after [`Seat::Kept`].
+    fn serve_meanwhile(&self) {
+        warn!("{self}: no controller answers, so this damaged replica serves on until one does");
+        let mut state = self.state.lock();
+        state.service = Service::Given;
+        state.wake_all();
     }
 
     /// After [`Seat::Resigned`]: the replica fetches again, and joins the ISR by the usual rules.
