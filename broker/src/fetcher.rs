@@ -207,7 +207,12 @@ impl Fetcher {
                     self.due.push(id);
                 }
                 Followed::Shortly => self.rest(id, None),
-                Followed::Later => self.rest(id, Some(FAULT_BACKOFF)),
+                Followed::Later => {
+                    if !data.records.is_empty() {
+                        following.partition.make_way_if_full();
+                    }
+                    self.rest(id, Some(FAULT_BACKOFF));
+                }
             }
         }
         // The next position is this follower's acknowledgement. A replica that fails has none.

@@ -171,7 +171,8 @@ fn a_quorum_without_ballast_waits_for_room_and_can_be_stopped_meanwhile() {
 
 #[test]
 fn a_follower_with_a_full_disk_leaves_the_isr_starts_over_and_returns() {
-    let settings = [&EAGER_RETENTION[..], &["replica.lag.time.max.ms=1000"]].concat();
+    // The writes below would wait for that long if it did not leave by itself.
+    let settings = [&EAGER_RETENTION[..], &["replica.lag.time.max.ms=600000"]].concat();
     let mut cluster = Cluster::new(SEPARATE, &settings);
     let Some(disk) = SmallDisk::under(&cluster, 3) else { return };
     cluster.start_all();

@@ -67,6 +67,8 @@ struct State {
     is_untidy: bool,
     /// The leader's last reply said that its watermark waits for this replica.
     is_awaited: bool,
+    /// The last leader epoch in which it offered its seat because of a full disk.
+    made_way_in: Option<LeaderEpoch>,
 }
 
 enum Whereabouts {
@@ -181,6 +183,7 @@ impl Partition {
             unflushed_since_ms: None,
             is_untidy: false,
             is_awaited: false,
+            made_way_in: None,
         };
         Arc::new_cyclic(|this| Self { name, dir, commons, state: state.into(), this: this.clone() })
     }

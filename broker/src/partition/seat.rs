@@ -1,12 +1,13 @@
-//! Giving up the seat of a replica whose log is damaged.
+//! Giving up the seat of a replica whose log is damaged, or whose disk is full.
 
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use protocol::node::Resignation;
+use replication::Assignment;
 use tokio::time::timeout;
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::{NEVER, Partition, State, Whereabouts};
 
@@ -80,6 +81,24 @@ impl Partition {
                 Some(if is_resigned { Seat::Resigned } else { Seat::Kept })
             };
             partition.wait(NEVER, conclude).await
+        }
+    }
+
+    /// For a follower that could not store records. On a full disk it leaves an ISR that can spare it,
+    /// as writes would wait for it until it lags. Its log is whole, so it need not withdraw.
+    pub fn make_way_if_full(&self) {
+        if !self.commons.dirs[self.dir].is_full() {
+            return;
+        }
+        let state = &mut *self.state.lock();
+        let Assignment { members, min_isr, leader_epoch, .. } = state.replica.assignment();
+        // At the minimum its going would let no write through, and would cost it a seat in the ELR.
+        let is_spare = state.replica.is_in_isr(self.commons.me)
+            && members.iter().filter(|member| member.in_isr).count() > *min_isr;
+        if is_spare && state.made_way_in.replace(*leader_epoch) != Some(*leader_epoch) {
+            info!("{self}: giving up this replica's seat, as its disk is full");
+            let resignation = Resignation { partition: self.name.partition, is_offline: false };
+            drop(self.commons.resignations.submit(resignation));
         }
     }
 

@@ -16,7 +16,7 @@ impl Draft {
             return Err(ErrorCode::STALE_BROKER_EPOCH);
         }
         let offline: Arc<str> = format!("the log on broker {id} is offline").into();
-        let damaged: Arc<str> = format!("the log on broker {id} is damaged").into();
+        let damaged: Arc<str> = format!("the log on broker {id} is damaged or has no room").into();
         let outcomes = request.resignations.iter().map(|&resignation| {
             let cause = if resignation.is_offline { &offline } else { &damaged };
             self.resign_one(id, resignation, cause).err().unwrap_or_default()
