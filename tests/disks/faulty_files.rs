@@ -1,5 +1,6 @@
 //! Real files whose syncs a test can intercept, and a node that runs on them in this process.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -24,9 +25,22 @@ pub struct FaultyFiles {
     next_sync: Arc<Mutex<Option<Interception>>>,
     syncs: Arc<Mutex<usize>>,
     pub dropped_from_cache: Arc<Mutex<Vec<PathBuf>>>,
+    /// Each file's written bytes that wait for a sync, and those that a failed one has dropped.
+    unsynced: Arc<Mutex<BTreeMap<PathBuf, Unsynced>>>,
+}
+
+#[derive(Default)]
+struct Unsynced {
+    dirty: Vec<Range<u64>>,
+    dropped: BTreeSet<u64>,
 }
 
 impl FaultyFiles {
+    /// How many bytes of the file can be read, but are not on the disk because a sync failed.
+    pub fn dropped_bytes(&self, path: &Path) -> usize {
+        self.unsynced.lock().get(path).map_or(0, |unsynced| unsynced.dropped.len())
+    }
+
     /// The next sync of a file at or below `path` fails. Later ones succeed, as on Linux.
     pub fn fail_sync(&self, path: &Path, error: impl FnOnce() -> io::Error + Send + 'static) {
         *self.next_sync.lock() = Some((path.into(), Box::new(error)));
@@ -97,7 +111,16 @@ struct FaultyFile {
 impl File for FaultyFile {
     fn sync(&self) -> io::Result<()> {
         let due = self.files.next_sync.lock().take_if(|(path, _)| self.path.starts_with(path));
-        due.map_or_else(|| self.file.sync(), |(_, error)| Err(error()))?;
+        let outcome = due.map_or_else(|| self.file.sync(), |(_, error)| Err(error()));
+        if let Some(Unsynced { dirty, dropped }) = self.files.unsynced.lock().get_mut(&self.path) {
+            for range in dirty.drain(..) {
+                match outcome {
+                    Ok(()) => dropped.retain(|byte| !range.contains(byte)),
+                    Err(_) => dropped.extend(range),
+                }
+            }
+        }
+        outcome?;
         *self.files.syncs.lock() += 1;
         Ok(())
     }
@@ -120,6 +143,8 @@ impl File for FaultyFile {
     }
 
     fn write_all_at(&self, bytes: &[u8], position: u64) -> io::Result<()> {
+        let range = position..position + bytes.len() as u64;
+        self.files.unsynced.lock().entry(self.path.clone()).or_default().dirty.push(range);
         self.file.write_all_at(bytes, position)
     }
 

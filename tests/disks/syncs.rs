@@ -69,15 +69,23 @@ fn a_failed_sync_fails_its_directory_and_the_next_start_trusts_only_the_disk() {
 }
 
 #[test]
-fn a_failed_sync_of_the_quorums_log_stops_the_node() {
+fn a_failed_sync_of_the_quorums_log_stops_the_node_and_the_next_start_writes_it_again() {
     let (cluster, files) = (Cluster::new(&[Role::Combined], &[]), FaultyFiles::default());
+    // The first start writes the log under another name.
+    InnerNode::start(cluster.file(1), &files).stop().unwrap();
     let node = InnerNode::start(cluster.file(1), &files);
-    files.fail_sync(&cluster.data_dir(1).join("__cluster_metadata"), no_room);
+    let log = cluster.data_dir(1).join("__cluster_metadata/log");
+    files.fail_sync(&log, no_room);
     let topics = vec![NewTopic { name: "events".into(), ..Default::default() }];
     let mut connection = cluster.connect(1);
     connection.send(&CreateTopicsRequest { topics, ..Default::default() }, 5).unwrap();
     let error = node.await_end().unwrap_err().to_string();
     assert!(error.contains("cannot write the quorum's log"), "{error}");
+    assert!(files.dropped_bytes(&log) > 0);
+
+    let node = InnerNode::start(cluster.file(1), &files);
+    assert_eq!(files.dropped_bytes(&log), 0, "the quorum relies on a frame that the disk lacks");
+    node.stop().unwrap();
 }
 
 #[test]
