@@ -37,7 +37,7 @@ impl<S: Session> Served<S> {
         };
         if !is_node_api(header.key) {
             if !std::mem::replace(&mut self.has_kept_pace, true) && !self.pass.is_node() {
-                self.pass.keep_pace().await;
+                self.await_turn(header.key).await;
             }
             if let Some(ready) = self.session.as_mut().expect(PRESENT).hold_clients()
                 && !ready.await

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use protocol::messages::ApiVersionsRequest;
 use protocol::node::Hello;
 use protocol::{Request, RequestHeader};
 use tokio::time::{Instant, Sleep, timeout};
@@ -52,6 +53,20 @@ impl<S: Session> Served<S> {
         match timeout(patience, admitted).await {
             Ok(()) => Ok(()),
             Err(_) => self.pass.take_seat().map_err(refusal),
+        }
+    }
+
+    /// Holds back a client's first request, of API `key`. One that has asked only for the versions
+    /// and hung up leaves the line. Clients that time out and dial again would else lengthen it
+    /// faster than it moves, until none got through.
+    pub(super) async fn await_turn(&mut self, key: i16) {
+        let Self { inbox, stream, pass, hung_up, .. } = self;
+        let has_only_greeted = key == ApiVersionsRequest::API.key && !inbox.is_within_frame();
+        let has_more = poll_fn(|context| inbox.poll_fill(context, &mut **stream));
+        tokio::select! {
+            biased;
+            () = pass.keep_pace() => {}
+            Ok(false) | Err(_) = has_more, if has_only_greeted => *hung_up = true,
         }
     }
 

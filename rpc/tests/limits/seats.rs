@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use protocol::messages::ApiVersionsRequest;
 use tidemark_rpc::{Budgets, Cap, Caps};
+use tokio::io::AsyncWriteExt;
 use tokio::time::Instant;
 
-use crate::fixture::{Fixture, MAX_CONNECTIONS};
+use crate::fixture::{Ask, Fixture, MAX_CONNECTIONS, frame};
 
 fn at_most(connections: usize) -> Cap {
     Cap { connections: Some(connections), per_second: None }
@@ -91,4 +93,24 @@ async fn the_rate_holds_clients_back_and_no_node() {
         }
         assert_eq!(served_at_ms[9..], [0, 100, 200, 300]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn clients_that_gave_up_waiting_use_none_of_the_rate() {
+    let all = Cap { connections: None, per_second: Some(10) };
+    let fixture = Fixture::new(Budgets::default(), Caps { all, ..Caps::default() });
+    let mut impatient = Vec::from_iter((0..500).map(|_| fixture.connect()));
+    for peer in &mut impatient {
+        assert!(peer.offer(&frame(&ApiVersionsRequest::default())).await);
+    }
+    assert_eq!(fixture.connections_and_replies().await, 500);
+    drop(impatient);
+
+    // One that has more to ask waits for its turn, though it has sent all.
+    let (mut peer, start) = (fixture.connect(), Instant::now());
+    assert!(peer.offer(&frame(&ApiVersionsRequest::default())).await);
+    assert!(peer.offer(&frame(&Ask::default())).await && peer.0.shutdown().await.is_ok());
+    assert!(peer.receive::<ApiVersionsRequest>().await.is_some());
+    assert!(peer.receive::<Ask>().await.is_some());
+    assert!((50..=100).contains(&start.elapsed().as_millis()), "{:?}", start.elapsed());
 }
