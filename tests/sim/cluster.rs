@@ -97,7 +97,7 @@ impl Cluster {
         };
         let machines: BTreeMap<_, _> = (1..=setup.node_count).map(machine).collect();
         let disks = machines.iter().map(|(&id, it)| (id, it.disk.clone())).collect();
-        let oracle = Oracle::new(disks, setup.has_retention);
+        let oracle = Oracle::new(disks, &setup);
         let clients = Process::new(CLIENTS, &network, &Disk::new(random.fork()), random.fork());
         Self { setup, network, machines, clients, oracle, random }
     }

@@ -167,7 +167,6 @@ fn install(partition: &mut Partition, winner: Winner) -> Option<Election> {
     if election == Election::Appointed {
         // Records may be lost, so the old guarantees are void.
         partition.elr.clear();
-        partition.once_complete.clear();
         partition.is_recovering = true;
     }
     Some(election)
@@ -179,14 +178,18 @@ fn advance_reassignment(partition: &mut Partition, standing: &Standing<'_>) -> b
     if !partition.is_reassigning() || !partition.leader.is_some() {
         return false;
     }
-    let Partition { replicas, isr, adding, removing, .. } = &*partition;
+    let Partition { replicas, isr, elr, once_complete, adding, removing, .. } = &*partition;
     let target: Vec<BrokerId> =
         replicas.iter().copied().filter(|id| !removing.contains(id)).collect();
     let in_sync: Vec<BrokerId> = target.iter().copied().filter(|id| isr.contains(id)).collect();
-    // Going back to the original replicas need not wait for min ISR.
-    let is_cancelled = adding == removing;
-    let needed =
-        if is_cancelled { 1 } else { effective_min_isr(standing.configured_min_isr, target.len()) };
+    let min_isr = effective_min_isr(standing.configured_min_isr, target.len());
+    // Going back to the original replicas need not wait for min ISR, unless that would leave too few
+    // with the committed records.
+    let has_seat =
+        |id: &&BrokerId| [isr, elr, once_complete].iter().any(|seats| seats.contains(id));
+    let keeps_enough = target.iter().filter(has_seat).count() >= min_isr
+        || !removing.iter().any(|id| has_seat(&id));
+    let needed = if adding == removing && keeps_enough { 1 } else { min_isr };
     if in_sync.len() < needed || target.iter().any(|id| adding.contains(id) && !isr.contains(id)) {
         return false;
     }

@@ -100,7 +100,11 @@ impl Draft {
         let cause = format!(
             "{manner}its log is the longest{unheard}; records from offset {end} on may be lost"
         );
-        let wanted = Partition::clone(state);
+        let mut wanted = Partition::clone(state);
+        // Otherwise they still count: the winner may lose its disk before any has caught up.
+        if passes_over_a_complete_one {
+            wanted.once_complete.clear();
+        }
         self.revise(asked.partition, wanted, Occasion::Appointment(winner.id), &cause.into());
         Ok(())
     }

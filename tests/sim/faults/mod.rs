@@ -123,7 +123,7 @@ impl Nemesis {
             office,
             bag,
             usual_gap_ms: random.spread(500, 2000),
-            max_length_ms: random.pick(&[300, 1500, 1500, 5000]),
+            max_length_ms: random.pick(&[300, 1500, 1500, 9000]),
             follow_up_percent: random.pick(&[0, 10, 30, 60]),
             follow_ups_left: 0,
             agenda: BTreeMap::new(),

@@ -15,6 +15,7 @@ use protocol::node::{AlterPartition, AppendEntries, PullMetadata, RegisterBroker
 use protocol::{BrokerId, ErrorCode, PartitionId, Uuid};
 
 use crate::machine::{Disk, Life, Mark, Sighted, StoredLog};
+use crate::setup::Setup;
 use crate::trace;
 use ledger::Ledger;
 
@@ -33,10 +34,11 @@ pub struct Oracle {
     processes: BTreeMap<Uuid, Arc<Life>>,
     patrol_at_ms: u64,
     has_retention: bool,
+    least_min_isr: usize,
 }
 
 impl Oracle {
-    pub fn new(disks: BTreeMap<i32, Disk>, has_retention: bool) -> Self {
+    pub fn new(disks: BTreeMap<i32, Disk>, setup: &Setup) -> Self {
         Self {
             image: Image::default(),
             quorum_leader: 1,
@@ -47,7 +49,8 @@ impl Oracle {
             disks,
             processes: BTreeMap::new(),
             patrol_at_ms: 0,
-            has_retention,
+            has_retention: setup.has_retention,
+            least_min_isr: setup.least_min_isr,
         }
     }
 

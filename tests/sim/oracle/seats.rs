@@ -95,6 +95,13 @@ impl Oracle {
     fn check_seats(&mut self) {
         let image = self.image.clone();
         for (id, state) in image.topics.values().flat_map(|topic| topic.each_partition()) {
+            let seats = state.isr.len() + state.elr.len() + state.once_complete.len();
+            if seats < self.least_min_isr && self.ledgers.get(&id).is_some_and(|it| it.end() > 0) {
+                let name = self.name_of(id);
+                trace::fail(format_args!(
+                    "{name}: its committed records rest on {seats} replica(s)"
+                ));
+            }
             for (seat, members) in [("ISR", &state.isr), ("ELR", &state.elr)] {
                 for &member in members {
                     let Some(log) = self.vouched_log(member, id) else { continue };

@@ -352,14 +352,27 @@ fn lists_are_edited_and_settings_that_need_a_restart_are_refused() {
 }
 
 #[test]
-fn a_cancellation_that_needs_a_drain_ends_below_min_isr() {
+fn a_cancellation_keeps_a_new_replica_while_it_is_one_of_too_few_copies() {
     let mut fixture = Fixture::one_partition(&[]).with_fourth_broker().run(&[Fence(3)]);
     fixture.reassign(Some(&[4, 3]));
     let mut fixture = fixture.run(&[Propose(&[4, 1, 2]), Fence(1)]);
     assert_eq!((fixture.partition().leader.0, fixture.reassign(None)), (4, ErrorCode::NONE));
+    assert_eq!((fixture.summary().as_str(), fixture.plan().1), ("leader=4 isr=4,2 elr=", -1));
+    let mut fixture = fixture.run(&[Unfence(1), Propose(&[4, 1, 2])]);
     fixture.report_drained();
     assert!(!fixture.partition().is_reassigning());
-    assert_eq!(fixture.partition().isr, [BrokerId(2)]);
+}
+
+#[test]
+fn after_a_recovery_the_others_are_awaited_again_if_its_winner_crashes() {
+    let crashes = [RestartUnclean(1), RestartUnclean(2), RestartUnclean(3)];
+    let mut fixture = Fixture::one_partition(&[]).run(&ALL_DOWN).run(&crashes);
+    let answers = [(1, 0, 0, 9), (2, 0, 0, 9), (3, 0, 0, 9)];
+    assert_eq!(fixture.recover(&answers, Patience::Full), "leader=1 isr=1 elr= recovering");
+    let mut fixture = fixture.run(&[RestartUnclean(1)]);
+    let emptied = (1, -1, 0, 0);
+    assert!(fixture.recover(&[emptied], Patience::Spent).starts_with("leader=-1"));
+    assert!(fixture.recover(&[emptied, answers[1]], Patience::Spent).starts_with("leader=2"));
 }
 
 #[test]
