@@ -175,7 +175,7 @@ impl Directory {
 
     /// Recovery cannot tell a first segment whose name a power cut took from one that retention took,
     /// and a replica that later leads would have the others delete it too. So that name is durable
-    /// before there is a second. This is the one sync that a worker may meet, once in a log's life,
+    /// before there is a second. This is the one sync that a worker may meet, at a log's first roll,
     /// and unless the segment filled within seconds the file system has done the work already.
     pub fn create_segment(&self, base: Offset, is_first: bool) -> io::Result<()> {
         if !is_first && self.entries_synced.load(SeqCst) < self.first_segment_change.load(SeqCst) {
