@@ -109,6 +109,7 @@ impl Story {
         let from = IsrMember { id: BrokerId(id), epoch: BrokerEpoch(broker_epoch) };
         let position = ReplicaPosition {
             leader_epoch: LeaderEpoch(leader_epoch),
+            log_start: Offset(0),
             log_end: Offset(end),
             last_epoch: LeaderEpoch(last_epoch),
             ..Default::default()
