@@ -264,6 +264,101 @@ fn admin_requests() {
 }
 
 #[test]
+fn classic_groups() {
+    check::<theirs::JoinGroupRequest, theirs::JoinGroupResponse, _>(
+        JoinGroupRequest { protocols: one(), ..Default::default() },
+        JoinGroupReply { members: one(), ..Default::default() },
+    );
+    check::<theirs::SyncGroupRequest, theirs::SyncGroupResponse, _>(
+        SyncGroupRequest { assignments: one(), ..Default::default() },
+        Default::default(),
+    );
+    check::<theirs::HeartbeatRequest, theirs::HeartbeatResponse, _>(
+        HeartbeatRequest::default(),
+        Default::default(),
+    );
+    check::<theirs::LeaveGroupRequest, theirs::LeaveGroupResponse, _>(
+        LeaveGroupRequest { members: one(), ..Default::default() },
+        LeaveGroupReply { members: one(), ..Default::default() },
+    );
+}
+
+#[test]
+fn consumer_groups() {
+    let topics = vec![PartitionsOfTopic { partitions: one(), ..Default::default() }];
+    check::<theirs::ConsumerGroupHeartbeatRequest, theirs::ConsumerGroupHeartbeatResponse, _>(
+        ConsumerHeartbeatRequest {
+            topic_names: Some(one()),
+            owned: Some(topics.clone()),
+            ..Default::default()
+        },
+        ConsumerHeartbeatReply {
+            assignment: Some(ConsumerAssignment { topics }),
+            ..Default::default()
+        },
+    );
+    let target = DescribedAssignment { topics: one() };
+    let members = vec![DescribedConsumer { target, ..Default::default() }];
+    check::<theirs::ConsumerGroupDescribeRequest, theirs::ConsumerGroupDescribeResponse, _>(
+        DescribeConsumerGroupsRequest { group_ids: one(), ..Default::default() },
+        DescribeConsumerGroupsReply {
+            groups: vec![DescribedConsumerGroup { members, ..Default::default() }],
+            ..Default::default()
+        },
+    );
+}
+
+#[test]
+fn committed_offsets() {
+    let commit = OffsetCommitRequest {
+        topics: vec![CommitTopic { partitions: one(), ..Default::default() }],
+        ..Default::default()
+    };
+    let committed = commit.answered(Default::default());
+    check::<theirs::OffsetDeleteRequest, theirs::OffsetDeleteResponse, _>(
+        OffsetDeleteRequest {
+            group_id: "g".into(),
+            topics: vec![TopicPartitions { name: "t".into(), partitions: one() }],
+        },
+        OffsetDeleteReply { topics: committed.topics.clone(), ..Default::default() },
+    );
+    check::<theirs::OffsetCommitRequest, theirs::OffsetCommitResponse, _>(commit, committed);
+    let wanted = || Some(vec![WantedOffsets { partitions: one(), ..Default::default() }]);
+    let found = || vec![TopicOffsets { partitions: one(), ..Default::default() }];
+    check::<theirs::OffsetFetchRequest, theirs::OffsetFetchResponse, _>(
+        OffsetFetchRequest {
+            topics: wanted(),
+            groups: vec![OffsetFetchGroup { topics: wanted(), ..Default::default() }],
+            ..Default::default()
+        },
+        OffsetFetchReply {
+            topics: found(),
+            groups: vec![GroupOffsets { topics: found(), ..Default::default() }],
+            ..Default::default()
+        },
+    );
+}
+
+#[test]
+fn groups_as_operators_see_them() {
+    check::<theirs::ListGroupsRequest, theirs::ListGroupsResponse, _>(
+        ListGroupsRequest { states: one(), types: one() },
+        ListGroupsReply { groups: one(), ..Default::default() },
+    );
+    check::<theirs::DescribeGroupsRequest, theirs::DescribeGroupsResponse, _>(
+        DescribeGroupsRequest { group_ids: one(), ..Default::default() },
+        DescribeGroupsReply {
+            groups: vec![DescribedGroup { members: one(), ..Default::default() }],
+            ..Default::default()
+        },
+    );
+    check::<theirs::DeleteGroupsRequest, theirs::DeleteGroupsResponse, _>(
+        DeleteGroupsRequest { group_ids: one() },
+        DeleteGroupsReply { groups: one(), ..Default::default() },
+    );
+}
+
+#[test]
 fn a_count_is_held_against_the_bytes_and_a_limit() {
     let read = |count: i32, bytes: usize| {
         let body = [&count.to_be_bytes()[..], &vec![0; bytes]].concat();

@@ -1,10 +1,14 @@
 //! Kafka's requests and replies, in the versions that Kafka 4.4 serves.
 
+mod classic_groups;
 mod cluster;
+mod commits;
 mod configs;
+mod consumer_groups;
 mod coordinator;
 mod features;
 mod fetch;
+mod groups;
 mod logs;
 mod moves;
 mod offsets;
@@ -12,11 +16,15 @@ mod produce;
 mod quorum;
 mod topics;
 
+pub use classic_groups::*;
 pub use cluster::*;
+pub use commits::*;
 pub use configs::*;
+pub use consumer_groups::*;
 pub use coordinator::*;
 pub use features::*;
 pub use fetch::*;
+pub use groups::*;
 pub use logs::*;
 pub use moves::*;
 pub use offsets::*;
