@@ -8,8 +8,8 @@ use protocol::{ErrorCode, Refusal, check_topic_name};
 use crate::Image;
 use crate::settings::{NodeConfig, Query};
 
-/// Loggers, client metrics and groups: kinds that Kafka has, and of which there are none here.
-const EMPTY_KINDS: [i8; 3] = [8, 16, 32];
+/// Loggers and client metrics: kinds that Kafka has, and of which there are none here.
+const EMPTY_KINDS: [i8; 2] = [8, 16];
 
 /// How often one request may name resources again, with other keys.
 const MAX_REPEATS: usize = 100;
@@ -62,8 +62,10 @@ impl Image {
         version: i16,
     ) -> ListConfigResourcesReply {
         let mut reply = ListConfigResourcesReply::default();
-        let is_known =
-            |kind| [TOPIC_RESOURCE, BROKER_RESOURCE].contains(kind) || EMPTY_KINDS.contains(kind);
+        let is_known = |kind| {
+            [TOPIC_RESOURCE, BROKER_RESOURCE, GROUP_RESOURCE].contains(kind)
+                || EMPTY_KINDS.contains(kind)
+        };
         if !request.kinds.iter().all(is_known) {
             reply.error = ErrorCode::UNSUPPORTED_VERSION;
         } else if version > 0 {
@@ -75,9 +77,14 @@ impl Image {
                 .brokers
                 .keys()
                 .map(|id| ListedResource { name: id.to_string(), kind: BROKER_RESOURCE });
+            let groups = self
+                .group_settings
+                .keys()
+                .map(|id| ListedResource { name: id.clone(), kind: GROUP_RESOURCE });
             reply.resources.extend(
                 brokers
                     .chain(topics)
+                    .chain(groups)
                     .filter(|it| request.kinds.is_empty() || request.kinds.contains(&it.kind)),
             );
         }
@@ -111,6 +118,13 @@ fn describe(
         BROKER_RESOURCE if name == me.to_string() => Ok(layers.describe_broker(query)),
         BROKER_RESOURCE => {
             Err(ErrorCode::INVALID_REQUEST.because(format!("This is broker {me}, not '{name}'.")))
+        }
+        GROUP_RESOURCE if name.is_empty() => {
+            Err(ErrorCode::INVALID_REQUEST.because("The group id is empty."))
+        }
+        GROUP_RESOURCE => {
+            let own = image.group_settings.get(name).cloned().unwrap_or_default();
+            Ok(layers.describe_group(&own, query))
         }
         other => Err(ErrorCode::INVALID_REQUEST
             .because(format!("Resources of type {other} have no settings here."))),

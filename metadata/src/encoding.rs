@@ -74,6 +74,11 @@ fn store(record: &Record) -> StoredRecord {
                 broker,
             })
         }
+        Record::GroupSetting { group, key, value } => Kind::GroupSetting(StoredGroupSetting {
+            group: group.clone(),
+            key: key.clone(),
+            value: value.clone(),
+        }),
         Record::RemoveBroker(id) => Kind::RemoveBroker(id.0),
         Record::Feature { name, level, epoch } => Kind::Feature(StoredFeature {
             name: name.clone(),
@@ -149,6 +154,9 @@ fn load(record: StoredRecord) -> Result<Record, MetadataError> {
                 _ => return Err(MetadataError::FromNewerRelease),
             };
             Record::Setting { scope, key, value }
+        }
+        Kind::GroupSetting(StoredGroupSetting { group, key, value }) => {
+            Record::GroupSetting { group, key, value }
         }
         Kind::RemoveBroker(id) => Record::RemoveBroker(BrokerId(id)),
         Kind::Feature(StoredFeature { name, level, epoch }) => {

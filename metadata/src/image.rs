@@ -29,6 +29,8 @@ pub struct Image {
     /// Defaults for every broker.
     pub cluster_settings: Arc<Overrides>,
     pub broker_settings: OrdMap<BrokerId, Arc<Overrides>>,
+    /// None is empty.
+    pub group_settings: OrdMap<String, Arc<Overrides>>,
     /// Those that are on, with their levels.
     pub features: OrdMap<String, i16>,
     pub features_epoch: i64,
@@ -253,6 +255,16 @@ impl Image {
                     None => settings.remove(&key),
                 };
             }
+            Record::GroupSetting { group, key, value } => {
+                let mut settings = self.group_settings.remove(&group).unwrap_or_default();
+                match value {
+                    Some(value) => Arc::make_mut(&mut settings).insert(key, value),
+                    None => Arc::make_mut(&mut settings).remove(&key),
+                };
+                if !settings.is_empty() {
+                    self.group_settings.insert(group, settings);
+                }
+            }
             Record::RemoveBroker(id) => drop(self.brokers.remove(&id)),
             Record::Feature { name, level, epoch } => {
                 self.features_epoch = epoch;
@@ -283,6 +295,11 @@ impl Image {
         records.extend(settings(Scope::Cluster, &self.cluster_settings));
         for (&id, overrides) in &self.broker_settings {
             records.extend(settings(Scope::Broker(id), overrides));
+        }
+        for (group, overrides) in &self.group_settings {
+            records.extend(Overrides::clone(overrides).into_iter().map(|(key, value)| {
+                Record::GroupSetting { group: group.clone(), key, value: Some(value) }
+            }));
         }
         let epoch = self.features_epoch;
         records.extend(self.features.clone().into_iter().map(|(name, level)| Record::Feature {

@@ -20,6 +20,8 @@ pub enum Record {
     NextProducerId(i64),
     RemoveBroker(BrokerId),
     Feature { name: String, level: i16, epoch: i64 },
+    // Written only under `group.version`, which every node must support.
+    GroupSetting { group: String, key: String, value: Option<String> },
 }
 
 impl Record {
@@ -35,6 +37,7 @@ impl Record {
             | Self::RemoveTopic(_)
             | Self::Partition { .. }
             | Self::Setting { .. }
+            | Self::GroupSetting { .. }
             | Self::NextProducerId(_) => FIRST_METADATA_VERSION,
         }
     }
@@ -80,6 +83,7 @@ impl Changes {
             Record::Partition { id, .. } => drop(self.partitions.insert(*id)),
             Record::Cluster(_)
             | Record::Topic { .. }
+            | Record::GroupSetting { .. }
             | Record::NextProducerId(_)
             | Record::Feature { .. } => {}
         }

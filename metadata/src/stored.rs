@@ -15,7 +15,7 @@ pub struct Stored {
 
 #[derive(Message)]
 pub struct StoredRecord {
-    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9")]
+    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10")]
     pub kind: Option<Kind>,
 }
 
@@ -39,6 +39,18 @@ pub enum Kind {
     RemoveBroker(i32),
     #[prost(message, tag = "9")]
     Feature(StoredFeature),
+    #[prost(message, tag = "10")]
+    GroupSetting(StoredGroupSetting),
+}
+
+#[derive(Message)]
+pub struct StoredGroupSetting {
+    #[prost(string, tag = "1")]
+    pub group: String,
+    #[prost(string, tag = "2")]
+    pub key: String,
+    #[prost(string, optional, tag = "3")]
+    pub value: Option<String>,
 }
 
 #[derive(Message)]

@@ -158,3 +158,28 @@ fn a_topics_settings_are_checked_as_kafka_checks_them() {
         }
     }
 }
+
+#[test]
+fn a_group_inherits_from_the_broker_and_stays_within_its_bounds() {
+    let text = "group.consumer.session.timeout.ms=50000 | group.consumer.assignment.interval.ms=7 | | consumer.heartbeat.interval.ms=99000";
+    let times = with_layers(text, |layers, group| layers.groups_config().times_of(group));
+    assert_eq!(
+        (times.session_ms, times.assignment_interval_ms, times.heartbeat_ms),
+        (50_000, 7, 15_000)
+    );
+    let described =
+        with_layers(text, |layers, group| layers.describe_group(group, &Query::default()));
+    assert_eq!(summary(described), "3 7 3, 3 99000 8, 3 50000 4");
+}
+
+#[test]
+fn group_settings_that_cannot_be_honoured_are_named() {
+    let text = "group.consumer.assignors=com.example.Own,range offsets.topic.compression.codec=9 group.consumer.heartbeat.interval.ms=45000 |||";
+    let config = with_layers(text, |layers, _| layers.groups_config());
+    assert_eq!(
+        (config.assignors[0].name(), config.codec, config.times.heartbeat_ms),
+        ("range", Codec::None, 15_000)
+    );
+    assert_eq!(config.warnings.len(), 3);
+    assert_eq!(with_layers("|||", |layers, _| layers.groups_config()).warnings, [""; 0]);
+}

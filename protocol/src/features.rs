@@ -5,6 +5,8 @@ use crate::messages::FeatureRange;
 /// Gates records of the metadata log. Levels are those of the matching Kafka release.
 pub const METADATA_VERSION: &str = "metadata.version";
 pub const ELR_VERSION: &str = "eligible.leader.replicas.version";
+/// Level 1 lets groups have settings of their own. Groups themselves work at any level.
+pub const GROUP_VERSION: &str = "group.version";
 /// Level 1 says that voters can be added and removed.
 const KRAFT_VERSION: &str = "kraft.version";
 
@@ -15,6 +17,7 @@ pub const FIRST_METADATA_VERSION: i16 = 33;
 pub fn supported() -> Vec<FeatureRange> {
     let ranges = [
         (ELR_VERSION, 0, 1),
+        (GROUP_VERSION, 0, 1),
         (KRAFT_VERSION, 1, 1),
         (METADATA_VERSION, FIRST_METADATA_VERSION, FIRST_METADATA_VERSION),
     ];

@@ -1,7 +1,7 @@
 //! Feature levels.
 
 use metadata::{Record, Scope};
-use protocol::features::{ELR_VERSION, METADATA_VERSION, supported, supports};
+use protocol::features::{ELR_VERSION, GROUP_VERSION, METADATA_VERSION, supported, supports};
 use protocol::messages::{
     FeatureRange, FeatureUpdate, UNSAFE_DOWNGRADE, UPGRADE, UpdateFeaturesRequest,
 };
@@ -56,7 +56,7 @@ impl Draft {
             return Err(format!("it is at {current}, and this is not marked as a downgrade"));
         } else if *level > current && is_downgrade && !allow_downgrade {
             return Err(format!("it is at {current}, so this is no downgrade"));
-        } else if *level < current && name == METADATA_VERSION {
+        } else if *level < current && [METADATA_VERSION, GROUP_VERSION].contains(&&**name) {
             return Err("the log may hold records that the lower level lacks".to_owned());
         }
         // Fenced brokers count, since they may come back.

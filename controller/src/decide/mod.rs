@@ -3,6 +3,7 @@
 pub mod brokers;
 mod election;
 mod features;
+mod group_settings;
 mod isr;
 pub mod moves;
 mod note;

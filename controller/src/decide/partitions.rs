@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use metadata::{Partition, Record};
 use protocol::messages::{
-    CreatePartitionsReply, CreatePartitionsRequest, GrownTopic, NamedOutcome,
+    CreatePartitionsReply, CreatePartitionsRequest, GrownTopic, NamedOutcome, OFFSETS_TOPIC,
 };
 use protocol::{BrokerId, ErrorCode, LeaderEpoch, PartitionEpoch, PartitionId, Refusal, TopicId};
 
@@ -48,6 +48,10 @@ impl Draft {
         if added == 0 {
             let why =
                 format!("The topic has {old_count} partition(s) already, and can only get more.");
+            return Err(ErrorCode::INVALID_PARTITIONS.because(why));
+        }
+        if request.name == OFFSETS_TOPIC {
+            let why = "Groups would move to other partitions, and leave their offsets behind.";
             return Err(ErrorCode::INVALID_PARTITIONS.because(why));
         }
         *room = room.checked_sub(added).ok_or_else(too_many_partitions)?;

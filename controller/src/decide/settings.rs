@@ -44,6 +44,9 @@ impl Draft {
                 let outcome = match repeats {
                     true => Err(ErrorCode::INVALID_REQUEST
                         .because("The request names this resource more than once.")),
+                    false if resource.kind == GROUP_RESOURCE => {
+                        self.alter_group(resource, replaces, validate_only)
+                    }
                     false => self.alter(resource, replaces, validate_only),
                 };
                 AlteredResource::new(resource.kind, &resource.name, outcome)

@@ -71,11 +71,11 @@ impl Layers<'_> {
 }
 
 impl Query<'_> {
-    fn wants(&self, name: &str) -> bool {
+    pub(super) fn wants(&self, name: &str) -> bool {
         self.keys.is_none_or(|keys| keys.is_empty() || keys.iter().any(|key| key == name))
     }
 
-    fn answer(
+    pub(super) fn answer(
         &self,
         name: &str,
         key: &Key,

@@ -6,6 +6,7 @@ use protocol::messages::{APPEND_CONFIG, ConfigEdit, DELETE_CONFIG, SET_CONFIG, S
 use protocol::{ErrorCode, Refusal};
 
 use super::check::{accept, compaction_warning};
+use super::groups::ASSIGNMENT_INTERVAL;
 use super::key::{Kind, Support, items};
 use super::report::shown;
 use super::table::{self, BROKER, TOPIC};
@@ -50,6 +51,7 @@ pub fn check_broker_overrides(overrides: &Overrides) -> Result<Vec<String>, Refu
         };
         let is_read_once = matches!(key.support, Support::Honoured(_))
             && ![LEADER_RATE, FOLLOWER_RATE, PRODUCER_EXPIRY].contains(&key.name)
+            && key.name != ASSIGNMENT_INTERVAL
             && !connections::KEYS.contains(&key.name);
         // The metadata log is no place for a secret that nothing uses.
         if !key.dynamic || is_read_once || key.kind == Kind::Password {

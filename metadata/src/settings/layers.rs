@@ -21,6 +21,7 @@ pub struct Layers<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Source {
     Topic = 1,
+    Group = 8,
     Broker = 2,
     Cluster = 3,
     Node = 4,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::describe::documentation;
 use super::key::{Key, Support};
-use super::table::{self, BROKER, TOPIC};
+use super::table::{self, BROKER, GROUP, TOPIC};
 
 const REFERENCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md");
 const MARK: &str =
@@ -31,6 +31,9 @@ fn tables() -> String {
     let node = BROKER.keys().filter(is_honoured).map(cells);
     let topic = TOPIC.keys().filter(is_honoured);
     let topic = topic.map(|key| [cells(key), vec![code(key.inherits)]].concat());
+    let group = GROUP.keys().filter(is_honoured).map(|key| {
+        vec![code(&[key.name]), key.expectation(), documentation(key), code(key.inherits)]
+    });
     let all = || BROKER.keys().chain(TOPIC.keys());
     let refused = all().filter_map(|key| match table::support_of(key) {
         Support::Refused { cause, cure } => {
@@ -50,9 +53,11 @@ fn tables() -> String {
     [
         section("Node settings", &["Key", "Default", "Values", "Effect"], node),
         section("Topic settings", &["Key", "Default", "Values", "Effect", "Node's key"], topic),
+        section("Group settings", &["Key", "Values", "Effect", "Node's key"], group),
         section("Refused settings", &["Key", "Accepted value", "Why", "What to do"], refused),
         section("Node settings with no effect", &["Why", "Keys"], idle(&BROKER)),
         section("Topic settings with no effect", &["Why", "Keys"], idle(&TOPIC)),
+        section("Group settings with no effect", &["Why", "Keys"], idle(&GROUP)),
     ]
     .concat()
 }

@@ -1,6 +1,7 @@
 //! Every setting, one to a row. To honour a key, change the support in its row and read it.
 
 mod coordinators;
+mod group;
 mod log;
 mod node;
 mod security;
@@ -15,6 +16,7 @@ use super::key::{Key, Support};
 pub(super) static BROKER: LazyLock<Table> =
     LazyLock::new(|| Table::of(&[node::KEYS, log::KEYS, coordinators::KEYS, security::KEYS]));
 pub(super) static TOPIC: LazyLock<Table> = LazyLock::new(|| Table::of(&[topic::KEYS]));
+pub(super) static GROUP: LazyLock<Table> = LazyLock::new(|| Table::of(&[group::KEYS]));
 
 const LISTENER_PREFIX: &str = "listener.name.";
 /// Comparing names takes time in proportion to their length, and clients choose them.

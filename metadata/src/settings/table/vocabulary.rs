@@ -13,6 +13,7 @@ pub(super) use crate::settings::key::{Key, key};
 pub(super) const MAX_INT: &str = "2147483647";
 pub(super) const MAX_LONG: &str = "9223372036854775807";
 
+pub(super) const ASSIGNORS: Support = NoEffect("an assignor runs where it is needed");
 pub(super) const COMPACTION: Support = NoEffect("nothing is compacted yet");
 pub(super) const DELETION: Support =
     NoEffect("a dropped segment stays readable for as long as a reply holds it");
@@ -20,10 +21,12 @@ pub(super) const DIRECTORIES: Support =
     NoEffect("a log directory takes new partitions unless it is full or has failed");
 pub(super) const FOLLOWERS: Support =
     NoEffect("a follower keeps one fetch stream to each leader, and paces it itself");
-pub(super) const GROUPS: Support = NoEffect("there are no consumer groups yet");
+pub(super) const GROUP_BUFFERS: Support =
+    NoEffect("a group's records are appended at once, and replicated together");
 pub(super) const GROWTH: Support = NoEffect("segments and indexes grow as they fill");
 pub(super) const LZ4: Support = NoEffect("lz4 is written at one level");
 pub(super) const METRICS: Support = NoEffect("Kafka's metrics and their reporters do not exist");
+pub(super) const PATTERNS: Support = NoEffect("a pattern is matched as soon as topics change");
 pub(super) const PURGATORY: Support =
     NoEffect("a waiting request is forgotten as soon as it is answered");
 pub(super) const QUORUM: Support =
