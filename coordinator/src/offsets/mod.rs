@@ -1,0 +1,60 @@
+//! A group's committed offsets.
+
+mod commit;
+mod fetch;
+mod remove;
+
+use std::collections::BTreeMap;
+
+use metadata::{Image, Topic};
+use protocol::{ErrorCode, TopicId};
+
+use crate::Name;
+use crate::stored::Committed;
+
+/// Of OffsetCommit and of OffsetFetch.
+const FIRST_VERSION_WITH_IDS: i16 = 10;
+
+/// By the topic's name, as the records are. The id in each tells a topic from an earlier namesake.
+#[derive(Default)]
+pub struct Offsets(BTreeMap<Name, BTreeMap<i32, Committed>>);
+
+impl Offsets {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn set(&mut self, topic: &str, index: i32, committed: Committed) {
+        match self.0.get_mut(topic) {
+            Some(partitions) => partitions.insert(index, committed),
+            None => self.0.entry(topic.into()).or_default().insert(index, committed),
+        };
+    }
+
+    pub fn remove(&mut self, topic: &str, index: i32) -> Option<Committed> {
+        let partitions = self.0.get_mut(topic)?;
+        let removed = partitions.remove(&index);
+        if partitions.is_empty() {
+            self.0.remove(topic);
+        }
+        removed
+    }
+}
+
+impl Committed {
+    fn is_for(&self, topic: Option<&Topic>) -> bool {
+        topic.is_some_and(|topic| !self.topic_id.is_some() || self.topic_id == topic.id)
+    }
+}
+
+fn find_topic<'a>(
+    image: &'a Image,
+    name: &str,
+    id: TopicId,
+    version: i16,
+) -> Result<&'a Topic, ErrorCode> {
+    match version >= FIRST_VERSION_WITH_IDS {
+        true => image.topics.get(&id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID),
+        false => image.topic_named(name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
+    }
+}
