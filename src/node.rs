@@ -101,8 +101,8 @@ impl Node {
                 }
                 (false, _, Some(broker)) => {
                     let name = Arc::<str>::from(spec.name.as_str());
-                    let (server, session) =
-                        (for_broker.clone(), move |_| broker.session(name.clone()));
+                    let server = for_broker.clone();
+                    let session = move |peer| broker.session(name.clone()).with_peer(peer);
                     servers.spawn(server.serve(listener, spec.name.clone(), limits, session));
                 }
                 _ => {}

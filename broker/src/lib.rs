@@ -11,6 +11,7 @@ mod deletion;
 mod disk_watch;
 mod fetcher;
 mod fetchers;
+mod groups;
 mod housekeeping;
 mod life;
 mod log_dirs;
@@ -54,6 +55,7 @@ pub struct Broker {
     forwarder: Forwarder,
     producer_ids: ProducerIds,
     fetch_sessions: FetchSessions,
+    groups: groups::GroupCoordinator,
     /// Turns at checking the batches that are too large to check on a worker.
     slow_checks: Arc<tokio::sync::Semaphore>,
     /// Set when this process is first unfenced. Only then does it answer clients.
@@ -87,6 +89,7 @@ impl Broker {
             forwarder: Forwarder::new(link.clone()),
             producer_ids: ProducerIds::new(link.clone()),
             fetch_sessions: FetchSessions::new(config.fetch_session_slots),
+            groups: groups::GroupCoordinator::new(&config),
             slow_checks: Arc::new(tokio::sync::Semaphore::new(MAX_SLOW_CHECKS)),
             is_ready: Watch::default(),
             is_draining: AtomicBool::new(false),

@@ -76,6 +76,13 @@ impl RequestHeader {
         Ok((header, from.into_rest()))
     }
 
+    /// The client id in a frame that [`Self::parse`] takes. It is empty if there is none.
+    pub fn client_id(frame: &[u8]) -> &[u8] {
+        let Some(([.., high, low], rest)) = frame.split_first_chunk::<10>() else { return &[] };
+        let length = usize::try_from(i16::from_be_bytes([*high, *low])).unwrap_or(0);
+        rest.get(..length).unwrap_or_default()
+    }
+
     pub fn body<R: Request>(&self, rest: Bytes) -> Result<R, DecodeError> {
         self.body_within(rest, MAX_ELEMENTS).map(|(request, _)| request)
     }

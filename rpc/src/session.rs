@@ -18,6 +18,9 @@ pub trait Session: Send + Sized + 'static {
         (-1, Vec::new())
     }
 
+    /// Shows each request, without its size, before it is parsed: for what is not in its body.
+    fn glimpse(&mut self, _frame: &[u8]) {}
+
     /// While the server is not ready for clients: a wait that says whether it became so.
     /// Other nodes are never held.
     fn hold_clients(&mut self) -> Option<BoxFuture<'static, bool>> {

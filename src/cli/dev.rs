@@ -115,6 +115,7 @@ impl Cluster {
         let own = [
             format!("default.replication.factor={}", self.arguments.nodes.min(3)),
             format!("min.insync.replicas={}", self.arguments.nodes.min(2)),
+            "group.initial.rebalance.delay.ms=0".to_owned(),
             format!("node.id={id}"),
             format!("process.roles={roles}"),
             format!("listeners={listeners}"),

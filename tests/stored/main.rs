@@ -37,6 +37,7 @@ fn the_first_format_opens_whole() {
             check_look_ups(&cluster, &log);
         }
         check_producer(&cluster);
+        check_groups(&client);
         cluster.stop(1);
         for alarm in ["Cutting", "Rebuilding", "without its snapshot", "missing", "damage"] {
             assert_eq!(cluster.sandbox.lines_with(alarm), [""; 0]);
@@ -64,6 +65,22 @@ fn check_ids_and_settings(client: &Client) {
             assert!(described.contains(&setting.to_string()), "{name} has lost {setting}");
         }
     }
+}
+
+/// The cluster is from before `group.version`.
+fn check_groups(client: &Client) {
+    let found =
+        client.call(&FindCoordinatorRequest { keys: vec!["g".into()], ..Default::default() });
+    assert_eq!(found.coordinators[0].error, ErrorCode::NONE);
+    let joined = client.call(&ConsumerHeartbeatRequest {
+        group_id: "g".into(),
+        member_id: "member".into(),
+        rebalance_timeout_ms: 1000,
+        topic_regex: Some("[^_].*".into()),
+        owned: Some(Vec::new()),
+        ..Default::default()
+    });
+    assert_eq!(joined.assignment.unwrap().topics.len(), TOPICS.len());
 }
 
 /// Every batch from the log's start is there, with its header and its records.

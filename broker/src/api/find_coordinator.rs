@@ -1,13 +1,19 @@
-//! FindCoordinator. There are no coordinators, and it says so.
-//!
-//! It is served because librdkafka compresses with lz4 only if a broker lists it, and because
-//! consumers that assign their own partitions ask it too.
+//! FindCoordinator. A group's is the leader of its partition of the offsets topic.
 
-use protocol::ErrorCode;
-use protocol::messages::{Coordinator, FindCoordinatorReply, FindCoordinatorRequest};
+use coordinator::partition_of;
+use protocol::features::{GROUP_VERSION, supports};
+use protocol::messages::{
+    Coordinator, FindCoordinatorReply, FindCoordinatorRequest, NodeEndpoint, OFFSETS_TOPIC,
+};
+use protocol::{ErrorCode, Refusal};
 use rpc::{Outcome, Responder, Serve};
 
 use super::BrokerSession;
+use crate::view::View;
+
+const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
+const SHARE: i8 = 2;
 
 impl Serve<FindCoordinatorRequest> for BrokerSession {
     fn serve(
@@ -15,20 +21,62 @@ impl Serve<FindCoordinatorRequest> for BrokerSession {
         request: FindCoordinatorRequest,
         responder: Responder<FindCoordinatorRequest>,
     ) -> Outcome {
-        let error = ErrorCode::COORDINATOR_NOT_AVAILABLE;
-        let error_message = Some("Tidemark has no consumer groups or transactions.".to_owned());
-        let none = |key| Coordinator {
-            key,
-            error,
-            error_message: error_message.clone(),
-            ..Default::default()
-        };
-        let coordinators = request.keys.into_iter().map(none).collect();
-        responder.now(&FindCoordinatorReply {
-            error,
-            error_message,
-            coordinators,
-            ..Default::default()
+        let (broker, listener) = (self.broker.clone(), self.listener.clone());
+        responder.later(async move {
+            let is_served =
+                match request.key_type {
+                    GROUP => broker.ensure_offsets_topic().await.map_err(|why| {
+                        unavailable(&format!("The offsets topic cannot be made: {why}"))
+                    }),
+                    TRANSACTION => Err(unavailable("Tidemark has no transactions.")),
+                    SHARE => Err(unavailable("Tidemark has no share groups.")),
+                    other => Err(ErrorCode::INVALID_REQUEST
+                        .because(format!("There is no key type {other}."))),
+                };
+            let view = broker.view.load();
+            let answer =
+                |key: String| match is_served.clone().and_then(|()| find(&view, &key, &listener)) {
+                    Ok(NodeEndpoint { id, host, port, .. }) => {
+                        Coordinator { key, node_id: id, host, port, ..Default::default() }
+                    }
+                    Err(Refusal { code, message }) => Coordinator {
+                        key,
+                        error: code,
+                        error_message: Some(message),
+                        ..Default::default()
+                    },
+                };
+            // Each version writes only one of the two forms.
+            let Coordinator { node_id, host, port, error, error_message, .. } = answer(request.key);
+            let coordinators = request.keys.into_iter().map(answer).collect();
+            let throttle_time_ms = 0;
+            FindCoordinatorReply {
+                throttle_time_ms,
+                error,
+                error_message,
+                node_id,
+                host,
+                port,
+                coordinators,
+            }
         })
+    }
+}
+
+fn unavailable(why: &str) -> Refusal {
+    ErrorCode::COORDINATOR_NOT_AVAILABLE.because(why)
+}
+
+fn find(view: &View, group_id: &str, listener: &str) -> Result<NodeEndpoint, Refusal> {
+    let topic = view.image.topic_named(OFFSETS_TOPIC);
+    let partition = topic.and_then(|it| it.partition(partition_of(group_id, it.partitions.len())));
+    let endpoint = partition.and_then(|partition| view.endpoint(partition.leader, listener));
+    let endpoint = endpoint.ok_or_else(|| unavailable("The group's partition has no leader."))?;
+    // A client gives up for good on a coordinator that does not list the group APIs.
+    match view.image.brokers.get(&endpoint.id) {
+        Some(leader) if supports(&leader.features, GROUP_VERSION, 1) => Ok(endpoint),
+        _ => {
+            Err(unavailable("The group's partition is led by a broker that is yet to be upgraded."))
+        }
     }
 }

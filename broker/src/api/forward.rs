@@ -21,7 +21,7 @@ impl BrokerSession {
 
 impl Broker {
     /// Returns once this broker shows the effect too, so that the client's next request sees it.
-    pub(super) async fn forward<R: Admin>(&self, request: &R, version: i16) -> R::Reply {
+    pub(crate) async fn forward<R: Admin>(&self, request: &R, version: i16) -> R::Reply {
         let patience = millis(request.timeout_ms());
         let deadline =
             Instant::now() + if patience.is_zero() { DEFAULT_PATIENCE } else { patience };

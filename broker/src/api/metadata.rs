@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use metadata::{BrokerState, Partition, Topic, is_internal_topic};
 use protocol::messages::{
     ALL_CLUSTER_OPERATIONS, ALL_TOPIC_OPERATIONS, CreateTopicsRequest, MetadataPartition,
-    MetadataReply, MetadataRequest, MetadataRequestTopic, MetadataTopic, NewTopic, operations_if,
+    MetadataReply, MetadataRequest, MetadataRequestTopic, MetadataTopic, NewTopic, OFFSETS_TOPIC,
+    operations_if,
 };
 use protocol::{BrokerId, ErrorCode, Request, check_topic_name};
 use rpc::{Outcome, Responder, Serve};
@@ -41,6 +42,10 @@ impl Serve<MetadataRequest> for BrokerSession {
 async fn create_missing(broker: &Broker, wanted: &[MetadataRequestTopic]) {
     let names =
         wanted.iter().filter(|topic| !topic.id.is_some()).filter_map(|topic| topic.name.as_deref());
+    if names.clone().any(|name| name == OFFSETS_TOPIC) {
+        // It logs its own failure, and the client is told that the topic is unknown.
+        drop(broker.ensure_offsets_topic().await);
+    }
     let missing: BTreeSet<&str> = {
         let view = broker.view.load();
         let is_new = |name: &&str| !view.image.topic_ids.contains_key(*name);

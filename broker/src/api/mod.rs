@@ -1,24 +1,37 @@
 //! The APIs that a broker serves. Each is a file here, and a row in the dispatch table.
 
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
 mod copy_batches;
 mod create_topics;
+mod delete_groups;
 mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
+mod describe_groups;
 mod describe_log_dirs;
 mod describe_topic_partitions;
 mod fetch;
 mod find_coordinator;
+mod for_group;
 mod forward;
+mod heartbeat;
 mod init_producer_id;
+mod join_group;
+mod leave_group;
 mod limits;
+mod list_groups;
 mod list_offsets;
 mod metadata;
+mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
 mod replica_fetch;
 mod survey_logs;
+mod sync_group;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,6 +52,7 @@ pub struct BrokerSession {
     broker: Arc<Broker>,
     /// Clients are told the addresses of the listener that they came by.
     listener: Arc<str>,
+    client: for_group::Client,
     is_admitted: bool,
     /// Set if a follower is at the other end.
     follower: Option<Arc<replica_fetch::Stream>>,
@@ -46,7 +60,7 @@ pub struct BrokerSession {
 
 impl BrokerSession {
     pub(crate) fn new(broker: Arc<Broker>, listener: Arc<str>) -> Self {
-        Self { broker, listener, is_admitted: false, follower: None }
+        Self { broker, listener, client: Default::default(), is_admitted: false, follower: None }
     }
 }
 
@@ -69,7 +83,19 @@ dispatch_table! {
         FetchRequest,
         ListOffsetsRequest,
         MetadataRequest,
+        OffsetCommitRequest,
+        HeartbeatRequest,
+        ConsumerHeartbeatRequest,
+        OffsetFetchRequest,
         FindCoordinatorRequest,
+        JoinGroupRequest,
+        SyncGroupRequest,
+        LeaveGroupRequest,
+        ListGroupsRequest,
+        DescribeGroupsRequest,
+        DescribeConsumerGroupsRequest,
+        DeleteGroupsRequest,
+        OffsetDeleteRequest,
         CreateTopicsRequest,
         DeleteTopicsRequest,
         DeleteRecordsRequest,
@@ -101,6 +127,10 @@ impl Session for BrokerSession {
 
     fn features(&self) -> (i64, Vec<FinalizedFeature>) {
         self.broker.view.load().image.finalized_features()
+    }
+
+    fn glimpse(&mut self, frame: &[u8]) {
+        self.client.glimpse(frame);
     }
 
     fn hold_clients(&mut self) -> Option<BoxFuture<'static, bool>> {

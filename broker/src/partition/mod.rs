@@ -4,6 +4,7 @@
 //! request is held and new metadata waits.
 
 mod commons;
+mod coordinate;
 mod damage;
 mod effects;
 mod follow;
@@ -27,6 +28,7 @@ use replication::{Admission, Assignment, Effects, History, Replica};
 use storage::{Log, LogName};
 
 pub use commons::Commons;
+pub use coordinate::Term;
 use damage::Damage;
 pub use damage::Holes;
 pub use follow::Followed;

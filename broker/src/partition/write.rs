@@ -6,7 +6,7 @@ use protocol::records::Batch;
 use protocol::{ErrorCode, LeaderEpoch, Offset, Refusal};
 use storage::Flush;
 
-use super::{Audience, Denial, NEVER, Partition, Whereabouts};
+use super::{Audience, Denial, NEVER, Partition, State, Whereabouts};
 use crate::watcher::Urgency;
 
 pub enum Append {
@@ -28,7 +28,15 @@ pub struct Appended {
 impl Partition {
     /// Gives a validated batch its offsets and stores it, unless it is there already.
     pub fn append(self: &Arc<Self>, batch: &mut Batch<'_>, needs_min_isr: bool) -> Append {
-        let state = &mut *self.state.lock();
+        self.append_under_lock(&mut self.state.lock(), batch, needs_min_isr)
+    }
+
+    pub(super) fn append_under_lock(
+        self: &Arc<Self>,
+        state: &mut State,
+        batch: &mut Batch<'_>,
+        needs_min_isr: bool,
+    ) -> Append {
         let syncs_by_count = state.config.topic.flush_messages.is_some();
         let (log, replica) = match state.admit(|replica| replica.admit_append(needs_min_isr)) {
             Ok(admitted) => admitted,

@@ -30,6 +30,9 @@ impl<S: Session> Served<S> {
         frame: io::Result<Bytes>,
     ) -> io::Result<(Outcome, usize)> {
         let closed = |why: String| Ok((Outcome::Now(Answer::Close(why)), 0));
+        if let Ok(frame) = &frame {
+            self.session.as_mut().expect(PRESENT).glimpse(frame);
+        }
         let (header, rest) = match frame.map(RequestHeader::parse) {
             Ok(Ok(request)) => request,
             Ok(Err(error)) => return closed(error.to_string()),

@@ -114,7 +114,10 @@ pub fn create_topics() -> CreateTopicsRequest {
 }
 
 pub fn all() -> Vec<Sample> {
-    [of_clients(), of_operators(), of_brokers(), of_voters()].into_iter().flatten().collect()
+    [of_clients(), of_operators(), of_brokers(), of_voters(), of_groups()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn of_clients() -> Vec<Sample> {
@@ -284,5 +287,49 @@ fn of_voters() -> Vec<Sample> {
         })),
         sample(with!(InstallSnapshot { leader, term, head, piece, is_last: true })),
         sample(HandOver { leader, term, last }),
+    ]
+}
+
+fn of_groups() -> Vec<Sample> {
+    let ((name, id), group) = (TOPICS[0], || "group".to_owned());
+    let protocols = vec![GroupProtocol { name: "range".into(), metadata: "about".into() }];
+    let partitions = vec![with!(CommitPartition { offset: Offset(1), metadata: Some(group()) })];
+    let wanted = || Some(vec![WantedOffsets { name: name.into(), id, partitions: vec![0] }]);
+    let doomed = vec![TopicPartitions { name: name.into(), partitions: vec![0] }];
+    vec![
+        sample(with!(JoinGroupRequest {
+            group_id: group(),
+            session_timeout_ms: 6000,
+            protocol_type: "consumer".into(),
+            protocols
+        })),
+        sample(with!(SyncGroupRequest {
+            group_id: group(),
+            assignments: vec![Default::default()]
+        })),
+        sample(with!(HeartbeatRequest { group_id: group() })),
+        sample(with!(LeaveGroupRequest { group_id: group(), members: vec![Default::default()] })),
+        sample(with!(ConsumerHeartbeatRequest {
+            group_id: group(),
+            member_id: "member".into(),
+            rebalance_timeout_ms: 50,
+            topic_names: Some(vec![name.into()]),
+            topic_regex: Some("p.*".into()),
+            owned: Some(Vec::new())
+        })),
+        sample(with!(OffsetCommitRequest {
+            group_id: group(),
+            topics: vec![CommitTopic { name: name.into(), id, partitions }]
+        })),
+        sample(with!(OffsetFetchRequest {
+            group_id: group(),
+            topics: wanted(),
+            groups: vec![with!(OffsetFetchGroup { group_id: group(), topics: wanted() })]
+        })),
+        sample(OffsetDeleteRequest { group_id: group(), topics: doomed }),
+        sample(ListGroupsRequest { states: vec!["Stable".into()], types: vec!["classic".into()] }),
+        sample(with!(DescribeGroupsRequest { group_ids: vec![group()] })),
+        sample(with!(DescribeConsumerGroupsRequest { group_ids: vec![group()] })),
+        sample(DeleteGroupsRequest { group_ids: vec![group()] }),
     ]
 }

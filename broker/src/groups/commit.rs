@@ -1,0 +1,61 @@
+//! Holding an answer back until the records that it rests on are committed.
+
+use std::sync::Arc;
+
+use futures_util::future::Shared;
+use host::BoxFuture;
+use protocol::{ErrorCode, LeaderEpoch, Offset};
+use tokio::time::{Instant, timeout_at};
+
+use crate::partition::Partition;
+
+/// All that a shard has loaded or written so far.
+#[derive(Clone)]
+pub(super) struct Written {
+    pub epoch: LeaderEpoch,
+    pub end: Offset,
+    /// The last sync that the topic's settings called for. It covers those before it.
+    pub flush: Option<Shared<BoxFuture<'static, Result<(), ErrorCode>>>>,
+}
+
+pub(super) struct Wait {
+    pub partition: Arc<Partition>,
+    pub written: Written,
+    pub deadline: Instant,
+}
+
+/// An answer, which nobody may see yet unless it has no wait.
+pub struct Decided<T> {
+    pub(super) answer: T,
+    pub(super) wait: Option<Wait>,
+}
+
+impl<T> Decided<T> {
+    pub fn if_committed(self) -> Result<T, Self> {
+        if self.wait.is_none() { Ok(self.answer) } else { Err(self) }
+    }
+
+    pub async fn committed(self) -> Result<T, ErrorCode> {
+        let Some(Wait { partition, written, deadline }) = self.wait else { return Ok(self.answer) };
+        let safe = async {
+            if let Some(flush) = written.flush
+                && let Err(code) = flush.await
+            {
+                return code;
+            }
+            partition.acknowledgement(written.epoch, written.end).await
+        };
+        match timeout_at(deadline, safe).await {
+            // The watermark has passed the records, whatever has become of the ISR since.
+            Ok(ErrorCode::NONE | ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND) => Ok(self.answer),
+            Ok(_) => Err(ErrorCode::NOT_COORDINATOR),
+            // The state may stay as it is: every later answer waits for these records too.
+            Err(_) => Err(ErrorCode::COORDINATOR_NOT_AVAILABLE),
+        }
+    }
+
+    /// For what tells a client nothing.
+    pub(super) fn into_uncommitted(self) -> T {
+        self.answer
+    }
+}
