@@ -1,7 +1,11 @@
 //! What a group keeps when its coordinator, or its partition's followers, fail.
 
+use std::fs;
+use std::os::unix::fs::FileExt;
+
 use protocol::ErrorCode;
 use protocol::messages::{JoinGroupRequest, OFFSETS_TOPIC, OffsetCommitRequest};
+use protocol::records::batches;
 
 use crate::group::{Group, OK, QUICK};
 use crate::support::{Cluster, SEPARATE, TopicPartition, wait_until};
@@ -116,4 +120,42 @@ fn pipelined_commits_take_effect_in_order_and_are_synced_if_the_topic_says_so() 
         assert_eq!(reply.topics[0].partitions[0].error, OK);
     }
     assert_eq!(group.committed(), Ok(49));
+}
+
+/// Commits up to `last`, changes a byte of the third commit on one replica, and has that one lead.
+fn fail_over_to_damage(at: usize, last: i64) -> (Cluster, i32) {
+    let (mut cluster, mut group) = start(&["log.scrub.enable=false", "offsets.load.buffer.size=1"]);
+    (2..=last).for_each(|offset| assert_eq!(group.commit(offset), OK));
+    let replicas = cluster.client().state(&offsets()).unwrap().replicas;
+    let successor = replicas.into_iter().find(|&id| id != group.coordinator).unwrap();
+    let path = cluster.data_dir(successor).join(format!("{OFFSETS_TOPIC}-0/{:020}.log", 0));
+    let bytes = fs::read(&path).unwrap();
+    let position = at + batches(&bytes).take(2).map(|it| it.unwrap().header.size).sum::<usize>();
+    let file = fs::OpenOptions::new().write(true).open(path).unwrap();
+    file.write_all_at(&[bytes[position] ^ 1], position as u64).unwrap();
+
+    cluster.kill(group.coordinator);
+    (cluster, successor)
+}
+
+const IN_OFFSET: usize = 7;
+const IN_RECORD: usize = 70;
+
+#[test]
+fn a_load_that_meets_damage_has_it_repaired() {
+    for at in [IN_RECORD, IN_OFFSET] {
+        let (cluster, _) = fail_over_to_damage(at, 6);
+        assert_eq!(Group::find_with_offset(&cluster, "g").1, 6);
+        let is_repaired = || !cluster.sandbox.lines_with("repaired offsets 2 to").is_empty();
+        wait_until("the repair", is_repaired);
+    }
+}
+
+#[test]
+fn a_batch_that_claims_to_be_the_last_does_not_hide_the_last_commit() {
+    let (cluster, coordinator) = fail_over_to_damage(IN_OFFSET, 4);
+    wait_until("the refusal", || !cluster.sandbox.lines_with("cannot load its groups").is_empty());
+    let mut group = Group { id: "g".into(), coordinator, connection: cluster.connect(coordinator) };
+    let shown = group.committed();
+    assert!(matches!(shown, Ok(4) | Err(_)), "it shows {shown:?}");
 }

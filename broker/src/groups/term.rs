@@ -114,8 +114,13 @@ impl Shard {
         while next < term.end {
             let bytes = self.partition.read_in_term(term, next, buffer_bytes).await;
             let bytes = bytes.map_err(|code| code.to_string())?;
-            let before = next;
-            (loader, next) = broker.host.blocking(move || replay(loader, &bytes, next)).await?;
+            let (before, read_bytes) = (next, bytes.len().max(buffer_bytes));
+            let replayed = broker.host.blocking(move || replay(loader, &bytes, next)).await;
+            // Damage is repaired only once a scrub has found it.
+            if !replayed.as_ref().is_ok_and(|(_, after)| *after > before) {
+                self.scrub(before, read_bytes).await?;
+            }
+            (loader, next) = replayed?;
             empty_reads = if next > before { 0 } else { empty_reads + 1 };
             if empty_reads > MAX_EMPTY_READS {
                 return Err(format!("the log has no batch from offset {next} on"));
@@ -147,6 +152,15 @@ impl Shard {
         Ok(Box::new(Loaded { groups, written, out, waiting, alarm_ms: 0, writable_ms }))
     }
 
+    async fn scrub(&self, from: Offset, bytes: usize) -> Result<(), String> {
+        let scrub = self.partition.with_log(|log| log.scrub(from, bytes)).await;
+        let scrubbed = self.partition.run_scrub(scrub.ok_or("the log is gone")?).await;
+        match scrubbed.map_err(|code| code.to_string())?.is_sound() {
+            true => Ok(()),
+            false => Err(format!("the log is damaged at or after offset {from}")),
+        }
+    }
+
     /// Ticks until a failed write has unloaded the state.
     async fn keep_time(&self, broker: &Broker) {
         loop {
@@ -166,10 +180,15 @@ impl Shard {
     }
 }
 
-/// Returns the offset after the last batch. Compaction may have left gaps between them.
+/// Returns the offset after the last batch.
 fn replay(mut loader: Loader, bytes: &Bytes, mut next: Offset) -> Result<(Loader, Offset), String> {
     for batch in batches(bytes) {
         let batch = batch.map_err(|error| format!("at offset {next}, {error}"))?;
+        // No checksum covers this field, and to follow a raised one would step over commits.
+        // Nothing is compacted, and lost offsets have a stand-in, so a sound log skips none.
+        if batch.header.base_offset > next {
+            return Err(format!("the batch at offset {next} claims {}", batch.header.base_offset));
+        }
         loader.replay(&batch).map_err(|error| error.to_string())?;
         next = batch.header.next_offset();
     }
