@@ -54,6 +54,11 @@ impl Reader {
         Self { rest: bytes, version, flexible, elements_left: MAX_ELEMENTS, last_text_bytes: 0 }
     }
 
+    /// For what a node has stored itself: having once held it, it must be able to read it back.
+    pub fn without_element_limit(self) -> Self {
+        Self { elements_left: usize::MAX, ..self }
+    }
+
     pub fn read<T: Wire>(&mut self) -> Result<T, DecodeError> {
         T::read(self)
     }

@@ -112,7 +112,7 @@ impl Found {
 fn decode<T: Value>(value: Option<&[u8]>, at: Offset) -> Result<Option<T>, LoadError> {
     let Some(value) = value else { return Ok(None) };
     // A copy, so that no group keeps a segment mapped.
-    let mut from = Reader::new(Bytes::copy_from_slice(value), 0, false);
+    let mut from = Reader::new(Bytes::copy_from_slice(value), 0, false).without_element_limit();
     from.version = from.read().map_err(malformed(at))?;
     if !(0..=T::NEWEST).contains(&from.version) {
         return Err(LoadError::FromNewerRelease(at));

@@ -1,10 +1,11 @@
 //! The stored bytes, which other programs read.
 
+use protocol::messages::GroupProtocol;
 use protocol::records::{Batch, Codec, Record};
 use tidemark_coordinator::{LoadError, Loader, partition_of};
 
-use crate::members::{Classic, Consumer, classic_group, consumer_group};
-use crate::world::{EPOCH_MS, OUTSIDER, World};
+use crate::members::{Classic, Consumer, Subscription, classic_group, consumer_group, embed};
+use crate::world::{EPOCH_MS, GROUP, OK, OUTSIDER, World};
 
 fn batch_of(key: &[u8], value: &[u8]) -> Batch<'static> {
     Batch::build(0, &[Record { key: Some(key), ..Record::new(0, value) }], Codec::None.into())
@@ -68,4 +69,22 @@ fn a_member_of_the_consumer_protocol_says_that_it_is_not_classic() {
         profile.ends_with(&[1, 0, 1, 0]),
         "one tagged field: tag 0, of one byte, which is null"
     );
+}
+
+#[test]
+fn a_record_loads_though_a_request_with_its_fields_would_be_too_large() {
+    let world = &mut World::new("");
+    consumer_group(world, [Consumer::new("a")]);
+    // The protocols are stored behind this name, where a request would count each many times.
+    let topics = vec!["t".repeat(32_000)];
+    let mut member = Classic::default();
+    let mut request = member.join_request();
+    request.protocols[0].metadata = embed(&Subscription { topics, ..Default::default() });
+    let more = (0..10_000).map(|n| GroupProtocol { name: n.to_string(), ..Default::default() });
+    request.protocols.extend(more);
+    member.send_join(world, &request, 3);
+    assert_eq!(member.poll(world), Some(OK));
+    world.fail_over();
+    let group = world.step(|groups, step| groups.describe_consumer(GROUP, step)).unwrap();
+    assert_eq!(group.members.len(), 2);
 }
