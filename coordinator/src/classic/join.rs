@@ -5,7 +5,8 @@ use protocol::messages::{JoinGroupReply, JoinGroupRequest, LeavingMember};
 
 use super::{Classic, Member, Phase, protocols_of, rebalance_timeout_of};
 use crate::groups::Ids;
-use crate::{Caller, Name, Step, Ticket};
+use crate::stored::Value;
+use crate::{Caller, Journal, Name, Step, Ticket};
 
 pub const FIRST_VERSION_WITH_INVITATION: i16 = 4;
 const FIRST_VERSION_WITH_SKIP_ASSIGNMENT: i16 = 9;
@@ -145,11 +146,17 @@ impl Classic {
         if self.phase != Phase::Stable || self.choose_protocol() != self.protocol {
             return self.rebalance(|| reason(&id, "has restarted", &request.reason), step);
         }
+        let stored = self.to_stored();
+        // The rebalance ends in the same refusal as for any group that has grown too large.
+        if !Journal::fits(1, self.id.len() + stored.encode().len(), step.max_batch_bytes) {
+            let cause = || reason(&id, "has restarted with more metadata", &request.reason);
+            return self.rebalance(cause, step);
+        }
         if let Some(member) = self.members.get_mut(&id) {
             member.awaits_join = None;
             self.joined_count -= 1;
         }
-        step.out.journal.put(&self.id, super::stored::KEY, &self.to_stored());
+        step.out.journal.put(&self.id, super::stored::KEY, &stored);
         let mut reply = self.join_reply(&id);
         if leads && caller.version >= FIRST_VERSION_WITH_SKIP_ASSIGNMENT {
             reply.skip_assignment = true;

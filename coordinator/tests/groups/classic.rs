@@ -186,3 +186,17 @@ fn while_nothing_can_be_written_members_stay_and_changes_wait() {
     world.pass(0);
     assert_eq!((a.heartbeat(world), b.heartbeat(world)), (REBALANCING, UNKNOWN));
 }
+
+#[test]
+fn static_members_cannot_grow_the_record_past_its_limit_by_restarting() {
+    let world = &mut World::new("");
+    classic_group(world, ["a", "b"].map(Classic::with_instance));
+    let outcomes = ["a", "b"].map(Classic::with_instance).map(|mut heir| {
+        let mut request = heir.join_request();
+        request.protocols[0].metadata = vec![0; 600_000].into();
+        heir.send_join(world, &request, 9);
+        heir.poll(world)
+    });
+    assert_eq!((outcomes, &*world.state()), ([Some(OK), None], "classic PreparingRebalance"));
+    assert!(world.log.iter().all(|batch| batch.header.size <= world.max_batch_bytes));
+}
