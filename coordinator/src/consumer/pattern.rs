@@ -6,8 +6,19 @@ use regex::bytes::{Regex, RegexBuilder};
 use crate::stored::MAX_ID_BYTES;
 
 const MAX_COMPILED_BYTES: usize = 2 << 20;
+/// A few bytes can compile to megabytes, and every member may bring its own.
+const MAX_KEPT_BYTES: usize = 32 << 10;
 
 pub fn compile(pattern: &str) -> Result<Regex, Refusal> {
+    compile_within(pattern, MAX_COMPILED_BYTES)
+}
+
+/// `None` if it is to be compiled for each use.
+pub fn compile_to_keep(pattern: &str) -> Option<Regex> {
+    compile_within(pattern, MAX_KEPT_BYTES).ok()
+}
+
+fn compile_within(pattern: &str, max_bytes: usize) -> Result<Regex, Refusal> {
     let refuse = |why: &str| {
         ErrorCode::INVALID_REGULAR_EXPRESSION
             .because(format!("The pattern '{pattern:.200}' is not valid: {why}."))
@@ -18,8 +29,8 @@ pub fn compile(pattern: &str) -> Result<Regex, Refusal> {
     let whole = format!("^(?:{})$", translate(pattern).map_err(refuse)?);
     let build = |is_unicode| {
         let mut builder = RegexBuilder::new(&whole);
-        builder.unicode(is_unicode).octal(true).size_limit(MAX_COMPILED_BYTES);
-        builder.dfa_size_limit(MAX_COMPILED_BYTES).build()
+        builder.unicode(is_unicode).octal(true).size_limit(max_bytes);
+        builder.dfa_size_limit(max_bytes).build()
     };
     // Names are ASCII, and Unicode's classes are large, so they are used only if they are named.
     build(false).or_else(|_| build(true)).map_err(|error| {
@@ -95,7 +106,7 @@ fn starts_with_count(text: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::compile;
+    use super::{compile, compile_to_keep};
 
     #[test]
     fn a_pattern_means_what_it_does_in_re2() {
@@ -119,6 +130,13 @@ mod tests {
             assert!(regex.is_match(good.as_bytes()), "{pattern} on {good}");
             assert!(!regex.is_match(bad.as_bytes()), "{pattern} on {bad}");
         }
+    }
+
+    #[test]
+    fn only_a_small_pattern_is_kept_compiled() {
+        let large = "t|(a{999}){9}";
+        assert!(compile(large).is_ok() && compile_to_keep(large).is_none());
+        assert!(compile_to_keep(r"(orders|billing)-\w+\..*").is_some());
     }
 
     #[test]

@@ -18,16 +18,18 @@ pub struct Subscriptions {
 }
 
 struct Pattern {
-    /// `None` for a stored one that this release cannot read. It matches nothing.
-    regex: Option<Regex>,
+    /// `None` for one that is too large to keep.
+    compiled: Option<Regex>,
     member_count: usize,
     /// `None` until it has been resolved and stored.
     topics: Option<BTreeSet<Name>>,
 }
 
 impl Pattern {
-    fn matches(&self, name: &str) -> bool {
-        self.regex.as_ref().is_some_and(|regex| regex.is_match(name.as_bytes()))
+    /// A stored one that this release cannot read matches nothing.
+    fn matcher(&self, regex: &str) -> impl Fn(&str) -> bool + use<> {
+        let compiled = self.compiled.clone().or_else(|| pattern::compile(regex).ok());
+        move |name| compiled.as_ref().is_some_and(|it| it.is_match(name.as_bytes()))
     }
 
     fn topics(&self) -> impl Iterator<Item = &str> {
@@ -36,7 +38,8 @@ impl Pattern {
 
     /// Looks at all topics afresh, and stores the result if it is new.
     fn resolve(&mut self, group_id: &str, regex: &str, step: &mut Step<'_>) {
-        let topics = step.image.topic_ids.keys().filter(|name| self.matches(name)).cloned();
+        let matches = self.matcher(regex);
+        let topics = step.image.topic_ids.keys().filter(|name| matches(name)).cloned();
         let topics = Some(topics.collect());
         if self.topics != topics {
             self.topics = topics;
@@ -58,8 +61,11 @@ impl Subscriptions {
     pub(super) fn add(&mut self, profile: &Profile) {
         profile.topic_names.iter().for_each(|name| self.names.add(name));
         if let Some(text) = &profile.topic_regex {
-            let new =
-                || Pattern { regex: pattern::compile(text).ok(), member_count: 0, topics: None };
+            let new = || Pattern {
+                compiled: pattern::compile_to_keep(text),
+                member_count: 0,
+                topics: None,
+            };
             self.patterns.entry(text.clone()).or_insert_with(new).member_count += 1;
         }
     }
@@ -102,7 +108,8 @@ impl Subscriptions {
         };
         let mut is_concerned = names.iter().any(|name| self.names.count(name) > 0);
         for (regex, pattern) in &mut self.patterns {
-            let matching: Vec<_> = names.iter().filter(|name| pattern.matches(name)).collect();
+            let matches = pattern.matcher(regex);
+            let matching: Vec<_> = names.iter().filter(|name| matches(name)).collect();
             is_concerned |= !matching.is_empty();
             let (topics, mut is_changed) = (pattern.topics.get_or_insert_default(), false);
             for name in matching {

@@ -206,3 +206,13 @@ fn five_hundred_members_settle_in_three_rounds_of_heartbeats() {
     assert!(members.iter().all(|member| member.owned.len() == 10));
     assert!(world.entries().len() < 500 * 8, "records follow the members, and not their square");
 }
+
+#[test]
+fn a_pattern_too_large_to_keep_compiled_still_follows_topics() {
+    let world = &mut World::new("");
+    let mut a = Consumer::new("a");
+    (a.request.topic_names, a.request.topic_regex) = (None, Some("t|u|(a{999}){9}".into()));
+    assert_eq!(a.heartbeat(world).assignment.unwrap().topics.len(), 1);
+    world.grow_topic("u", 1);
+    assert_eq!(a.heartbeat(world).assignment.unwrap().topics.len(), 2);
+}
