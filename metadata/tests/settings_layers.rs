@@ -183,3 +183,17 @@ fn group_settings_that_cannot_be_honoured_are_named() {
     assert_eq!(config.warnings.len(), 3);
     assert_eq!(with_layers("|||", |layers, _| layers.groups_config()).warnings, [""; 0]);
 }
+
+#[test]
+fn heartbeats_come_every_second_unless_a_setting_says_otherwise() {
+    for (text, expected_ms) in [
+        ("|||", 1000),
+        ("group.consumer.heartbeat.interval.ms=5000 |||", 5000),
+        ("group.consumer.min.heartbeat.interval.ms=3000 |||", 3000),
+        ("group.consumer.min.heartbeat.interval.ms=10 |||", 1000),
+        ("||| consumer.heartbeat.interval.ms=5000", 5000),
+    ] {
+        let times = with_layers(text, |layers, group| layers.groups_config().times_of(group));
+        assert_eq!(times.heartbeat_ms, expected_ms, "{text}");
+    }
+}

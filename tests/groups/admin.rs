@@ -84,7 +84,7 @@ fn a_groups_settings_take_effect_and_outlive_a_restart() {
     cluster.start_node(1);
     let intervals = ["g", "other"]
         .map(|id| Group::find(&cluster, id).join_consumer("t").1.heartbeat_interval_ms);
-    assert_eq!(intervals, [7000, 5000]);
+    assert_eq!(intervals, [7000, 1000]);
     let listed = cluster.client().call(&ListConfigResourcesRequest { kinds: vec![kind] });
     assert_eq!(listed.resources, [ListedResource { name, kind }]);
 }

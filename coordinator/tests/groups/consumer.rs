@@ -23,7 +23,7 @@ fn a_partition_changes_hands_only_after_its_owner_has_let_go() {
     assert_eq!((b.owned.len(), &*world.state()), (0, "consumer Reconciling"));
 
     a.act(world);
-    assert_eq!(b.heartbeat(world).heartbeat_interval_ms, 5000);
+    assert_eq!(b.heartbeat(world).heartbeat_interval_ms, 1000);
     assert_eq!((a.owned.union(&b.owned).count(), &*world.state()), (4, "consumer Stable"));
 
     let (kept, lost) = (*a.owned.first().unwrap(), *b.owned.first().unwrap());

@@ -16,7 +16,12 @@ use super::{Layers, Overrides, Query};
 pub(super) const ASSIGNMENT_INTERVAL: &str = "group.consumer.assignment.interval.ms";
 const ASSIGNORS: &str = "group.consumer.assignors";
 const CODEC: &str = "offsets.topic.compression.codec";
+const HEARTBEAT: &str = "group.consumer.heartbeat.interval.ms";
+const MIN_HEARTBEAT: &str = "group.consumer.min.heartbeat.interval.ms";
 const REPLICATION_FACTOR: &str = "offsets.topic.replication.factor";
+/// Where no setting names an interval. Nothing can wake a member between two heartbeats, so this is
+/// how long a joiner may wait for others to hear that they must give way.
+const USUAL_HEARTBEAT_MS: u64 = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Assignor {
@@ -148,6 +153,13 @@ impl Layers<'_> {
         // Kafka lets some of these be negative, which comes to the same as 0.
         let number = |name| text(name).parse::<u64>().unwrap_or(0);
         let between = |least, most| number(least)..=number(most);
+        let heartbeat_key =
+            [HEARTBEAT, MIN_HEARTBEAT].into_iter().find(|key| self.node.is_explicit(key));
+        let heartbeat_ms = match heartbeat_key {
+            Some(HEARTBEAT) => number(HEARTBEAT),
+            Some(least) => number(least).max(USUAL_HEARTBEAT_MS),
+            None => USUAL_HEARTBEAT_MS,
+        };
         let policy = text("group.consumer.migration.policy").to_lowercase();
         let mut config = GroupsConfig {
             initial_rebalance_delay_ms: number("group.initial.rebalance.delay.ms"),
@@ -164,17 +176,14 @@ impl Layers<'_> {
             allows_downgrade: matches!(&*policy, "downgrade" | "bidirectional"),
             times: GroupTimes {
                 session_ms: number("group.consumer.session.timeout.ms"),
-                heartbeat_ms: number("group.consumer.heartbeat.interval.ms"),
+                heartbeat_ms,
                 assignment_interval_ms: number(ASSIGNMENT_INTERVAL),
             },
             session_ms: between(
                 "group.consumer.min.session.timeout.ms",
                 "group.consumer.max.session.timeout.ms",
             ),
-            heartbeat_ms: between(
-                "group.consumer.min.heartbeat.interval.ms",
-                "group.consumer.max.heartbeat.interval.ms",
-            ),
+            heartbeat_ms: between(MIN_HEARTBEAT, "group.consumer.max.heartbeat.interval.ms"),
             assignment_interval_ms: between(
                 "group.consumer.min.assignment.interval.ms",
                 "group.consumer.max.assignment.interval.ms",
