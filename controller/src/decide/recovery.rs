@@ -140,8 +140,7 @@ fn holds((_, log, history): &Answer, other: &SurveyedLog) -> bool {
     // Two logs agree as far as both have batches of one epoch.
     let last = EpochEnd { epoch: log.last_epoch, end: log.log_end };
     let reaches = |it: &EpochEnd| it.epoch == other.last_epoch && it.end >= other.log_end;
-    !other.last_epoch.is_some()
-        || log.log_start >= other.log_end
-        || reaches(&last)
-        || history.ends.iter().any(reaches)
+    // An emptied log names no epoch, so nothing shows that records below its end are the right ones.
+    log.log_start >= other.log_end
+        || (other.last_epoch.is_some() && (reaches(&last) || history.ends.iter().any(reaches)))
 }

@@ -182,6 +182,21 @@ fn a_replica_that_had_no_seat_leads_only_if_it_holds_all_of_the_others_best() {
 }
 
 #[test]
+fn a_replica_that_had_no_seat_cannot_show_that_it_agrees_with_an_emptied_log() {
+    for (rule, emptied_at, start, leader) in [
+        ("its records below that end may be strays", 9, 0, 1),
+        ("unless it has deleted them too", 9, 9, 3),
+        ("or the others never had any", 0, 0, 3),
+    ] {
+        let mut fixture =
+            Fixture::one_partition(&[]).run(&ALL_DOWN).run(&[1, 2, 3].map(RestartUnclean));
+        let answers = [(1, -1, emptied_at, emptied_at), (2, -1, 0, 0), (3, 4, start, 12)];
+        let expected = format!("leader={leader} isr={leader} elr= recovering");
+        assert_eq!(fixture.recover(&answers, Patience::Full), expected, "{rule}");
+    }
+}
+
+#[test]
 fn an_answer_from_an_earlier_process_does_not_count() {
     let mut fixture =
         Fixture::one_partition(&[]).run(&ALL_DOWN).run(&[RestartUnclean(1), RestartUnclean(2)]);
