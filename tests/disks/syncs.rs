@@ -1,7 +1,8 @@
 //! Syncs that fail once. The next would succeed, without writing what the first has lost.
 
 use std::io::{self, ErrorKind};
-use std::sync::mpsc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
 use std::thread;
 
 use host::Fault;
@@ -62,7 +63,9 @@ fn a_failed_sync_fails_its_directory_and_the_next_start_trusts_only_the_disk() {
     let node = InnerNode::start(cluster.file(1), &files);
     let dropped = files.dropped_from_cache.lock().clone();
     assert!(dropped.contains(&second.join("synced-1/00000000000000000000.log")), "{dropped:?}");
-    assert!(dropped.iter().all(|path| path.starts_with(&second)), "{dropped:?}");
+    let is_no_segment = |path: &&PathBuf| path.extension().unwrap() != "log";
+    let mut others = dropped.iter().filter(is_no_segment).peekable();
+    assert!(others.peek().is_some() && others.all(|path| path.starts_with(&second)), "{dropped:?}");
     assert_eq!(client.read(&synced[1])[..3], numbered(0..3));
     client.await_isr(&awaited, &[1, 2]);
     node.stop().unwrap();
@@ -88,19 +91,35 @@ fn a_failed_sync_of_the_quorums_log_stops_the_node_and_the_next_start_writes_it_
     node.stop().unwrap();
 }
 
-#[test]
-fn no_flush_succeeds_beside_or_after_one_that_fails() {
+fn name() -> LogName {
+    LogName { topic: "events".into(), partition: PartitionId { topic: Uuid(7), index: 0 } }
+}
+
+fn log_of_one_record(files: &FaultyFiles, dir: &Path) -> (Arc<Storage>, Log) {
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-    let (dir, files) = (tempfile::tempdir().unwrap(), FaultyFiles::default());
     let limits = Limits { max_open_files: 8, max_mappings: 8 };
     let storage = Storage::new(runtime.block_on(async { files.host() }), limits);
-    let partition = PartitionId { topic: Uuid(7), index: 0 };
-    let name = LogName { topic: "events".into(), partition };
-    let mut log = Log::create(&storage, dir.path(), name, LogConfig::default());
+    let mut log = Log::create(&storage, dir, name(), LogConfig::default());
     let bytes = batch(&["record"], None);
     let mut record = Batch::parse(&bytes).unwrap();
     (record.header.base_offset, record.header.leader_epoch) = (log.end(), LeaderEpoch(0));
     log.append(&record).unwrap();
+    (storage, log)
+}
+
+#[test]
+fn recovery_after_a_crash_reads_the_disk_even_if_no_failed_sync_was_noted() {
+    let (dir, files) = (tempfile::tempdir().unwrap(), FaultyFiles::default());
+    let (storage, _) = log_of_one_record(&files, dir.path());
+    Log::open(&storage, dir.path(), name(), LogConfig::default(), false).unwrap();
+    let segment = dir.path().join("events-0/00000000000000000000.log");
+    assert_eq!(*files.dropped_from_cache.lock(), [segment]);
+}
+
+#[test]
+fn no_flush_succeeds_beside_or_after_one_that_fails() {
+    let (dir, files) = (tempfile::tempdir().unwrap(), FaultyFiles::default());
+    let (_, log) = log_of_one_record(&files, dir.path());
 
     // The kernel tells only the first of two, and its thread may be slow to pass that on.
     let ((entered, has_entered), (release, is_released)) = (mpsc::channel(), mpsc::channel::<()>());

@@ -56,7 +56,13 @@ impl Opening {
 
     fn sectors(&self, base: Offset) -> io::Result<Sectors> {
         let path = self.log.directory.path_of(FileName::Segment(base));
-        Sectors::new(&self.log.directory, self.open(base)?.0, path, None)
+        let (file, _) = self.open(base)?;
+        // A sync may have failed without a trace: the disk refused the note of it too, or the
+        // process was killed while it waited. What it left in memory would never be written.
+        if !self.was_clean {
+            file.drop_cache().at(&path)?;
+        }
+        Sectors::new(&self.log.directory, file, path, None)
     }
 
     /// Adds to the last of the sound segments. False if the log cannot go on beyond it.
