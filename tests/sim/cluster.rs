@@ -200,7 +200,8 @@ impl Cluster {
             None => trace::note(format_args!("node {id} dies")),
         }
         let is_clean = matches!(exit, Some(Ok(())));
-        process.life.has_crashed.store(!is_clean, Relaxed);
+        // A directory that fails during a stop makes the next start an unclean one.
+        process.life.has_crashed.store(!is_clean || !failed.is_empty(), Relaxed);
         // A power cut that was meant for a synced disk must not hit another.
         let loses_power = doom.is_some_and(|it| {
             it.loses_power && (!it.is_awaited || (is_clean && !machine.has_excuse))

@@ -59,10 +59,8 @@ impl Run {
         })?;
         self.wait(|run| run.desks().find_map(|desk| run.unread(desk)))?;
         for desk in Vec::from_iter(self.desks().cloned()) {
+            desk.count_acknowledged();
             self.audit(desk)?;
-        }
-        for desk in self.desks().chain(&self.workload.closed) {
-            trace::count("records acknowledged", desk.history.lock().acknowledged.len() as u64);
         }
         Some(())
     }

@@ -22,6 +22,7 @@ use crate::history::History;
 use crate::setup::FLEETING;
 use crate::trace;
 use connection::Connection;
+pub use reader::EARLIEST;
 
 /// Most writes come around the faults, where they matter.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -77,6 +78,10 @@ pub struct Progress {
 }
 
 impl Desk {
+    pub fn count_acknowledged(&self) {
+        trace::count("records acknowledged", self.history.lock().acknowledged.len() as u64);
+    }
+
     /// Waits for about as long as the pace says, and less if that changes.
     async fn dawdle(&self, busy_ms: u64, calm_ms: u64, random: &mut Random) {
         let own = |&pace: &Pace| (pace == Pace::Busy(self.id), pace == Pace::Over);
@@ -112,8 +117,6 @@ impl Desk {
 pub struct Workload {
     pub office: Arc<Office>,
     pub desks: BTreeMap<PartitionId, (Arc<Desk>, Vec<AbortHandle>)>,
-    /// The partitions of deleted topics.
-    pub closed: Vec<Arc<Desk>>,
     metadata_offset: u64,
     random: Random,
 }
@@ -128,7 +131,7 @@ impl Workload {
             next_writer: 0.into(),
             corrupted: Mutex::default(),
         });
-        Self { office, desks: BTreeMap::new(), closed: Vec::new(), metadata_offset: 0, random }
+        Self { office, desks: BTreeMap::new(), metadata_offset: 0, random }
     }
 
     /// Gives each new partition its clients, and stops those of deleted ones.
@@ -147,7 +150,7 @@ impl Workload {
                 trace::fail(format_args!("{}-{}: {fault}", desk.topic, desk.id.index));
             }
             trace::count("topics deleted", 1);
-            self.closed.push(desk);
+            desk.count_acknowledged();
         }
         for topic in image.topics.values() {
             for (id, _) in topic.each_partition() {

@@ -17,7 +17,7 @@ use crate::setup::TRIMMED;
 use crate::trace;
 
 const LATEST: i64 = -1;
-const EARLIEST: i64 = -2;
+pub const EARLIEST: i64 = -2;
 /// The oracle judges OFFSET_OUT_OF_RANGE, as only it knows who really leads.
 const EXPLAINED: [ErrorCode; 8] = [
     ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
@@ -98,6 +98,10 @@ impl Desk {
         (!self.is_refusal(broker.broker, listed.error)).then_some(listed.offset.0)
     }
 
+    async fn list_start(&self, replica: &mut Connection) -> Option<i64> {
+        self.list_offset(replica, DEBUGGING_REPLICA, LeaderEpoch::NONE, EARLIEST).await
+    }
+
     /// What one replica itself shows of that range. `None` if it does not show all of it.
     pub async fn read_replica(&self, broker: i32, range: Range<i64>) -> Option<Vec<Entry>> {
         let (mut replica, mut log) = (self.office.connect(broker).await?, Vec::<Entry>::new());
@@ -107,7 +111,11 @@ impl Desk {
                 log.retain(|entry| entry.offset < range.end);
                 return Some(log);
             }
-            let entries = self.fetch(&mut replica, LeaderEpoch::NONE, from, 8192).await?.ok()?;
+            let Ok(entries) = self.fetch(&mut replica, LeaderEpoch::NONE, from, 8192).await? else {
+                // So that the oracle hears of it, if this replica starts later than any has shown.
+                self.list_start(&mut replica).await;
+                return None;
+            };
             log.extend(Some(entries).filter(|it| !it.is_empty())?);
         }
     }
@@ -141,9 +149,7 @@ pub async fn consume(desk: Arc<Desk>, mut random: Random) {
                     continue;
                 }
                 Some(Err(ErrorCode::OFFSET_OUT_OF_RANGE)) if desk.topic == TRIMMED => {
-                    let (any, epoch) = (DEBUGGING_REPLICA, LeaderEpoch::NONE);
-                    let start = desk.list_offset(&mut replica, any, epoch, EARLIEST).await;
-                    position = position.max(start.unwrap_or(0));
+                    position = position.max(desk.list_start(&mut replica).await.unwrap_or(0));
                     desk.history.lock().consumed.push(Vec::new());
                 }
                 _ => {}

@@ -59,6 +59,15 @@ impl Ledger {
         }
     }
 
+    pub fn note_start(&mut self, life: &Life, start: i64) -> Result<(), String> {
+        if start > self.max_start {
+            let broker = life.machine;
+            return Err(format!("broker {broker} has deleted the records below offset {start}"));
+        }
+        self.start = self.start.max(start);
+        Ok(())
+    }
+
     /// That process has said that its log is committed from `start` to `end`.
     pub fn note_shown(
         &mut self,
@@ -67,11 +76,8 @@ impl Ledger {
         start: i64,
         end: i64,
     ) -> Result<(), String> {
-        let (broker, start) = (life.machine, start.max(log.start()));
-        if start > self.max_start {
-            return Err(format!("broker {broker} has deleted the records below offset {start}"));
-        }
-        self.start = self.start.max(start);
+        self.note_start(life, start.max(log.start()))?;
+        let broker = life.machine;
         if log.end() < end && end > self.start {
             return Err(format!("broker {broker} showed offset {} and does not have it", end - 1));
         }

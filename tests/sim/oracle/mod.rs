@@ -10,10 +10,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use metadata::{Image, Partition};
-use protocol::messages::{FetchRequest, ProduceRequest};
+use protocol::messages::{FetchRequest, ListOffsetsRequest, ProduceRequest};
 use protocol::node::{AlterPartition, AppendEntries, PullMetadata, RegisterBroker, ReplicaFetch};
 use protocol::{BrokerId, ErrorCode, PartitionId, Uuid};
 
+use crate::clients::EARLIEST;
 use crate::machine::{Disk, Life, Mark, Sighted, StoredLog};
 use crate::setup::Setup;
 use crate::trace;
@@ -146,6 +147,21 @@ impl Oracle {
             }
         } else if sighted.is_reply::<ProduceRequest>() {
             self.hear_acknowledgement(sighted);
+        } else if sighted.is_reply::<ListOffsetsRequest>() {
+            self.hear_start(sighted);
+        }
+    }
+
+    /// A DeleteRecords that timed out may have moved the start of one replica alone.
+    fn hear_start(&mut self, sighted: &Sighted) {
+        let wanted = sighted.request::<ListOffsetsRequest>().topics.remove(0);
+        let listed = sighted.reply::<ListOffsetsRequest>().topics.remove(0).partitions.remove(0);
+        let Some(topic) = self.image.topic_named(&wanted.name) else { return };
+        if wanted.partitions[0].timestamp == EARLIEST && !listed.error.is_error() {
+            let id = PartitionId { topic: topic.id, index: listed.index };
+            self.judge(id, &sighted.writer, |ledger, _| {
+                ledger.note_start(&sighted.writer, listed.offset.0)
+            });
         }
     }
 
