@@ -73,7 +73,7 @@ impl Groups {
             other => return Err(not_found(id, other.map(|_| "consumer"))),
         };
         let members = group.members.iter().map(|(id, member)| {
-            let profile = member.profile.clone();
+            let profile = (*member.profile).clone();
             DescribedConsumer {
                 member_id: id.to_string(),
                 instance_id: profile.instance_id,

@@ -8,7 +8,7 @@ use crate::classic::Classic;
 use crate::consumer::Consumer;
 use crate::deadlines::Deadlines;
 use crate::offsets::Offsets;
-use crate::{Name, Step};
+use crate::{Assigned, Name, Step};
 
 pub struct Groups {
     pub(crate) groups: BTreeMap<Name, Group>,
@@ -142,6 +142,15 @@ impl Groups {
         if let TopicNews::Of(known) = &mut self.news {
             known.extend(names.iter().cloned());
         }
+    }
+
+    /// An assignor has run. The next tick acts on it.
+    pub fn note_assigned(&mut self, assigned: Assigned) {
+        self.with(&assigned.group_id.clone(), |group, _| {
+            if let Membership::Consumer(consumer) = &mut group.membership {
+                consumer.note_assigned(assigned);
+            }
+        });
     }
 
     fn has_news(&self) -> bool {

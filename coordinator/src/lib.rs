@@ -2,11 +2,12 @@
 //!
 //! Nothing here does I/O or reads a clock. A request or the time goes in, with a [`Step`]; records and
 //! replies come out. The state changes at once, ahead of the log, so whoever drives it must keep
-//! three rules:
+//! four rules:
 //!
 //! - No reply leaves before all records so far are committed.
 //! - If records cannot be appended, the state is thrown away and loaded again.
 //! - The records of one step go into batches only as [`Journal::batches`] divides them.
+//! - Every [`Assignment`] is run, sooner or later, and its result is handed back.
 //!
 //! The records are Kafka's. Each holds the whole value of its key, so the last of each is enough.
 
@@ -24,6 +25,7 @@ mod step;
 mod stored;
 mod tally;
 
+pub use consumer::{Assigned, Assignment};
 pub use groups::Groups;
 pub use step::{Caller, Deferred, Effects, Step, Ticket};
 pub use stored::{Journal, LoadError, Loader};

@@ -7,7 +7,7 @@ use metadata::settings::{GroupTimes, GroupsConfig};
 use protocol::messages::{JoinGroupReply, SyncGroupReply};
 use protocol::{ErrorCode, Refusal};
 
-use crate::Journal;
+use crate::{Assignment, Journal};
 
 /// Clients choose most of what a line names.
 const MAX_NOTE_CHARACTERS: usize = 1000;
@@ -49,6 +49,8 @@ pub struct Effects {
     pub journal: Journal,
     /// Every ticket comes back here exactly once, in this step or a later one.
     pub replies: Vec<(Ticket, Deferred)>,
+    /// Too slow for a thread that serves requests.
+    pub assignments: Vec<Assignment>,
     /// Lines for the log.
     pub notes: Vec<String>,
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Tally(BTreeMap<String, usize>);
 
 impl Tally {

@@ -99,3 +99,24 @@ fn a_session_ends_without_any_request_to_prompt_it() {
         group.call(&ListGroupsRequest::default()).groups[0].state == "Empty"
     });
 }
+
+#[test]
+fn a_joiner_gets_a_partition_once_its_owner_has_let_go() {
+    let cluster = start();
+    let mut group = Group::find(&cluster, "g");
+    let (first, _) = group.join_consumer("t");
+    let (member_id, owned) = ("second".into(), Some(Vec::new()));
+    let second = ConsumerHeartbeatRequest { member_id, member_epoch: 0, owned, ..first.clone() };
+    let mut members = [first, second];
+    wait_until("each member to own one partition", || {
+        let shares = members.each_mut().map(|member| {
+            let reply = group.call(member);
+            assert_eq!(reply.error, OK);
+            let topics = reply.assignment.unwrap().topics;
+            (member.member_epoch, member.owned) = (reply.member_epoch, Some(topics.clone()));
+            Vec::from_iter(topics.into_iter().flat_map(|topic| topic.partitions))
+        });
+        assert!(shares[0].iter().all(|index| !shares[1].contains(index)), "{shares:?}");
+        shares.iter().all(|share| share.len() == 1)
+    });
+}

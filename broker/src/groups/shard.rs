@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use coordinator::{Deferred, Effects, Groups, Journal, Name, Step, Ticket};
+use coordinator::{Assignment, Deferred, Effects, Groups, Journal, Name, Step, Ticket};
 use futures_util::FutureExt;
 use host::Watch;
 use parking_lot::Mutex;
@@ -70,7 +70,7 @@ impl Waiting {
 impl Shard {
     /// Waits for a shard that is not ready, as far as a request made at `asked_at` may.
     pub async fn decide<T>(
-        &self,
+        self: &Arc<Self>,
         broker: &Broker,
         asked_at: Instant,
         decide: impl Fn(&mut Groups, &mut Step<'_>, &mut Waiting) -> T,
@@ -102,7 +102,7 @@ impl Shard {
 
     /// Takes one step, appends its records, and passes on the replies that it frees.
     pub fn attempt<T>(
-        &self,
+        self: &Arc<Self>,
         broker: &Broker,
         decide: impl FnOnce(&mut Groups, &mut Step<'_>, &mut Waiting) -> T,
     ) -> Result<Decided<T>, Denial> {
@@ -145,6 +145,7 @@ impl Shard {
             out.journal.clear();
         }
         out.notes.drain(..).for_each(|note| info!("{note}"));
+        out.assignments.drain(..).for_each(|assignment| self.assign(broker, assignment));
         written.flush.take_if(|flush| flush.peek() == Some(&Ok(())));
         let wait = || {
             (standing.high_watermark < written.end || written.flush.is_some()).then(|| Wait {
@@ -184,6 +185,18 @@ impl Shard {
             }
         }
         Ok(())
+    }
+
+    /// Runs an assignor off the workers, and without the lock.
+    fn assign(self: &Arc<Self>, broker: &Broker, assignment: Assignment) {
+        let (shard, assigned) = (self.clone(), broker.host.blocking(|| assignment.run()));
+        tokio::spawn(async move {
+            let assigned = assigned.await;
+            if let State::Loaded(loaded) = &mut *shard.state.lock() {
+                loaded.groups.note_assigned(assigned);
+                shard.advance_alarm(loaded);
+            }
+        });
     }
 
     pub fn note_topics(&self, names: &BTreeSet<Name>) {

@@ -68,7 +68,7 @@ impl Shard {
         drop(old);
     }
 
-    async fn serve(&self, broker: &Arc<Broker>, mut term: Term) {
+    async fn serve(self: &Arc<Self>, broker: &Arc<Broker>, mut term: Term) {
         // A partition hears of its election before the image shows it. An older image could lack a
         // topic that the last coordinator knew, and its offsets would be taken for a deleted one's.
         let shows_term = |_: &_| {
@@ -162,7 +162,7 @@ impl Shard {
     }
 
     /// Ticks until a failed write has unloaded the state.
-    async fn keep_time(&self, broker: &Broker) {
+    async fn keep_time(self: &Arc<Self>, broker: &Broker) {
         loop {
             let could_write = self.attempt(broker, |groups, step, _| {
                 groups.tick(step);

@@ -137,7 +137,7 @@ impl Consumer {
         if let Seat::Own(id) = &seat {
             self.renew_session(id, step);
         }
-        let old = seat.holder().and_then(|id| self.members.get(id)).map(|it| &it.profile);
+        let old = seat.holder().and_then(|id| self.members.get(id)).map(|it| &*it.profile);
         let id = match (&seat, old) {
             (Seat::Own(id), Some(old))
                 if surely_repeats(old, request, caller)

@@ -78,14 +78,14 @@ impl Consumer {
             }
             Seat::Inherited { from, id } => {
                 let old = self.remove(&from, step).unwrap_or_default();
-                let holding = old.holding.kept_for_return(0);
-                let heir = Member { target: old.target, holding, ..Default::default() };
+                let (holding, place) = (old.holding.kept_for_return(0), old.place);
+                let heir = Member { target: old.target, holding, place, ..Default::default() };
                 write_target(&self.id, &id, &heir.target, step);
                 (id, heir)
             }
         };
         step.out.journal.put(&self.id, Key::Profile { member: &id }, &profile);
-        self.insert(id.clone(), Member { profile, ..member });
+        self.insert(id.clone(), Member { profile: profile.into(), ..member });
         if let Some(cause) = cause {
             self.raise_epoch(&reason(&id, cause, &None), step);
         }

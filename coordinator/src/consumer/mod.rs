@@ -4,6 +4,7 @@
 //! catches up when the assignor has run. Each member's catches up when it has given up what the
 //! target gives to others. No partition is handed to a member while another holds it.
 
+mod assignment;
 mod classic_members;
 mod heartbeat;
 mod holding;
@@ -14,14 +15,17 @@ mod subscriptions;
 mod target;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use protocol::{ErrorCode, PartitionId};
 
+pub use assignment::{Assigned, Assignment};
 pub use classic_members::profile_of;
 pub use heartbeat::check_heartbeat;
 pub use holding::{Holding, Stage};
 pub use stored::StoredConsumer;
 use subscriptions::Subscriptions;
+use target::Assigning;
 
 use crate::classic::reason;
 use crate::deadlines::{Deadlines, earliest};
@@ -53,15 +57,18 @@ pub struct Consumer {
     /// When the assignor last ran, and when it is to run again.
     assigned_ms: Option<u64>,
     assignment_due_ms: Option<u64>,
+    assigning: Option<Assigning>,
     deadlines: Deadlines,
 }
 
 #[derive(Default)]
 pub struct Member {
-    pub profile: Profile,
+    pub profile: Arc<Profile>,
     /// Sorted.
     pub target: Vec<PartitionId>,
     pub holding: Holding,
+    /// Among the members of the assignor's latest run, if it was one of them.
+    place: Option<usize>,
     expires_ms: u64,
     /// What it must do within its rebalance time-out, and by when.
     duty: Option<(u64, &'static str)>,
@@ -102,6 +109,7 @@ impl Consumer {
             classic_support: Tally::default(),
             assigned_ms: None,
             assignment_due_ms: None,
+            assigning: None,
             deadlines: Deadlines::default(),
         }
     }

@@ -89,6 +89,7 @@ impl Consumer {
             let mut target: Vec<_> = each_partition(&topics).collect();
             target.sort_unstable();
             let holding = stored.holdings.remove(&id).map(Holding::restore).unwrap_or_default();
+            let profile = profile.into();
             group.adopt(id, Member { profile, target, holding, ..Default::default() }, step);
         }
         for (regex, pattern) in stored.patterns {
@@ -113,6 +114,7 @@ impl Consumer {
             step.out.journal.put(id, Key::Profile { member: &member }, &profile);
             write_target(id, &member, &target, step);
             step.out.journal.put(id, Key::Holding { member: &member }, &holding.to_stored());
+            let profile = profile.into();
             group.adopt(member, Member { profile, target, holding, ..Default::default() }, step);
         }
         group.write_epoch(step);

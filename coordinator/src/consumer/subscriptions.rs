@@ -11,12 +11,13 @@ use crate::stored::{Key, Profile, StoredPattern};
 use crate::tally::Tally;
 use crate::{Name, Step};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Subscriptions {
     names: Tally,
     patterns: BTreeMap<String, Pattern>,
 }
 
+#[derive(Clone)]
 struct Pattern {
     /// `None` for one that is too large to keep.
     compiled: Option<Regex>,

@@ -1,15 +1,20 @@
 //! Raising the group's epoch, and assigning for it.
 
-use std::collections::BTreeMap;
-
 use metadata::settings::{Assignor, GroupsConfig};
 use protocol::PartitionId;
 
 use super::Consumer;
+use super::assignment::{Assigned, Assignment, Run};
 use crate::Step;
-use crate::assign::{Problem, Subscriber, assign, by_topic};
+use crate::assign::by_topic;
 use crate::groups::TopicNews;
 use crate::stored::{Key, StoredEpoch, StoredTarget, StoredTargetEpoch};
+
+pub(super) enum Assigning {
+    Running(Run),
+    /// It waits for a step that can write.
+    Done(Assigned),
+}
 
 impl Consumer {
     /// The one that most members ask for.
@@ -47,51 +52,71 @@ impl Consumer {
         }
     }
 
-    /// Changes that come close together share one run of the assignor.
+    /// Changes that come close together share one run of the assignor, and there is one at a time.
     pub(super) fn assign_if_due(&mut self, step: &mut Step<'_>) {
         self.assignment_due_ms = None;
-        if self.epoch == self.target_epoch || self.members.is_empty() {
+        // A member that is alone has nobody to share a run with, and takes all in a single pass.
+        if self.members.len() <= 1 {
+            self.assigning = None;
+            if self.epoch != self.target_epoch && !self.members.is_empty() {
+                let assigned = self.begin_assignment(step).run();
+                self.take_targets(assigned, step);
+            }
+            return;
+        }
+        match self.assigning.take() {
+            Some(Assigning::Done(assigned)) => self.take_targets(assigned, step),
+            running => self.assigning = running,
+        }
+        if self.epoch == self.target_epoch || self.assigning.is_some() {
             return;
         }
         let interval_ms = step.times_of(&self.id).assignment_interval_ms;
-        // A member that is alone has nobody to share it with.
-        let last_ms = self.assigned_ms.filter(|_| self.members.len() > 1);
-        self.assignment_due_ms =
-            last_ms.map(|last_ms| last_ms + interval_ms).filter(|&due_ms| due_ms > step.now_ms);
-        if self.assignment_due_ms.is_some() {
-            return;
+        let due_ms = self.assigned_ms.map(|last_ms| last_ms + interval_ms);
+        self.assignment_due_ms = due_ms.filter(|&due_ms| due_ms > step.now_ms);
+        if self.assignment_due_ms.is_none() {
+            let assignment = self.begin_assignment(step);
+            self.assigning = Some(Assigning::Running(assignment.run.clone()));
+            step.out.assignments.push(assignment);
         }
-        let targets = assign(self.assignor(step.config), &self.problem(step));
-        for ((id, member), target) in self.members.iter_mut().zip(targets) {
+    }
+
+    fn begin_assignment(&mut self, step: &Step<'_>) -> Assignment {
+        let members = self.members.values_mut().enumerate().map(|(place, member)| {
+            member.place = Some(place);
+            (member.profile.clone(), member.target.clone())
+        });
+        Assignment {
+            members: members.collect(),
+            group_id: self.id.clone(),
+            run: Run::new(self.epoch),
+            assignor: self.assignor(step.config),
+            image: step.image.clone(),
+            subscriptions: self.subscriptions.clone(),
+        }
+    }
+
+    /// Keeps the result for the next tick, unless the group no longer waits for it.
+    pub fn note_assigned(&mut self, assigned: Assigned) {
+        if matches!(&self.assigning, Some(Assigning::Running(run)) if run.is(&assigned.run)) {
+            (self.assigning, self.assignment_due_ms) = (Some(Assigning::Done(assigned)), Some(0));
+        }
+    }
+
+    /// If the group has changed since the run began, its epoch has risen and another run follows.
+    /// To drop this one instead would starve a group that keeps changing.
+    fn take_targets(&mut self, mut assigned: Assigned, step: &mut Step<'_>) {
+        for (id, member) in &mut self.members {
+            let Some(place) = member.place.take() else { continue };
+            let target = std::mem::take(&mut assigned.targets[place]);
             if member.target != target {
                 write_target(&self.id, id, &target, step);
                 member.target = target;
             }
         }
-        (self.target_epoch, self.settled_count) = (self.epoch, 0);
+        (self.target_epoch, self.settled_count) = (assigned.run.epoch(), 0);
         self.assigned_ms = Some(step.now_ms);
         self.write_target_epoch(step);
-    }
-
-    fn problem(&self, step: &Step<'_>) -> Problem<'_> {
-        let names = self.subscriptions.topics().into_iter();
-        let topics: Vec<_> = names.filter_map(|name| step.image.topic_named(name)).collect();
-        let place = |name: &str| topics.binary_search_by_key(&name, |topic| &topic.name).ok();
-        let (mut known, mut subscriptions) = (BTreeMap::new(), Vec::new());
-        let members = self.members.values().map(|member| {
-            let profile = &member.profile;
-            let key = (&profile.topic_names, &profile.topic_regex);
-            let subscription = *known.entry(key).or_insert_with(|| {
-                let names = self.subscriptions.topics_of(profile).into_iter();
-                subscriptions.push(names.filter_map(place).collect());
-                subscriptions.len() - 1
-            });
-            let instance_id = profile.instance_id.as_deref();
-            Subscriber { subscription, instance_id, previous: &member.target }
-        });
-        let members = members.collect();
-        let topics = topics.iter().map(|topic| (topic.id, topic.partitions.len())).collect();
-        Problem { topics, subscriptions, members }
     }
 
     pub(super) fn write_target_epoch(&self, step: &mut Step<'_>) {

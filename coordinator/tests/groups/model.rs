@@ -22,6 +22,8 @@ enum Event {
     },
     Pass(u64),
     Grow,
+    /// The assignor's runs end, and the next are slow or not.
+    Assign(bool),
     FailOver {
         compacts: bool,
         keeps_tombstones: bool,
@@ -37,6 +39,7 @@ fn event() -> impl Strategy<Value = Event> {
             .prop_map(|(seat, is_classic, leaves)| Event::Restart { seat, is_classic, leaves }),
         3 => (0..8000u64).prop_map(Event::Pass),
         1 => Just(Event::Grow),
+        2 => prop::bool::weighted(0.7).prop_map(Event::Assign),
         2 => any::<(bool, bool, u8)>()
             .prop_map(|(compacts, keeps_tombstones, salt)| Event::FailOver { compacts, keeps_tombstones, salt }),
     ]
@@ -112,6 +115,10 @@ impl Run {
                 self.partition_count += 1;
                 world.grow_topic("t", self.partition_count);
             }
+            Event::Assign(is_slow) => {
+                world.assigns_slowly = is_slow;
+                world.finish_assignments();
+            }
             Event::FailOver { compacts, keeps_tombstones, salt } => {
                 if compacts {
                     world.compact(keeps_tombstones, salt);
@@ -156,6 +163,7 @@ impl Run {
     }
 
     fn check_that_it_settles(&mut self) {
+        self.apply(Event::Assign(false));
         for _ in 0..200 {
             self.clients.iter_mut().for_each(|client| client.act(&mut self.world));
             self.world.pass(500);
@@ -175,6 +183,7 @@ proptest! {
     fn no_partition_has_two_owners_and_the_log_holds_the_state(
         interval_ms in prop_oneof![Just(0), Just(1000)],
         protocols in any::<[bool; SEATS]>(),
+        ends_with_fail_over in any::<bool>(),
         events in prop::collection::vec(event(), 0..150),
     ) {
         let world = World::new(&format!("group.consumer.assignment.interval.ms={interval_ms}"));
@@ -184,7 +193,9 @@ proptest! {
             run.apply(event);
             run.check_owners();
         }
-        run.fail_over();
+        if ends_with_fail_over {
+            run.fail_over();
+        }
         run.check_that_it_settles();
     }
 }

@@ -7,7 +7,7 @@ use metadata::{Image, Record};
 use protocol::messages::*;
 use protocol::records::{self, Batch, Codec, Records};
 use protocol::{ErrorCode, Offset, PartitionId, TopicId, Uuid};
-use tidemark_coordinator::{Caller, Deferred, Effects, Groups, Loader, Step, Ticket};
+use tidemark_coordinator::{Assignment, Caller, Deferred, Effects, Groups, Loader, Step, Ticket};
 
 pub const GROUP: &str = "g";
 pub const OK: ErrorCode = ErrorCode::NONE;
@@ -24,6 +24,9 @@ pub struct World {
     pub log: Vec<Batch<'static>>,
     pub notes: Vec<String>,
     pub replies: BTreeMap<Ticket, Deferred>,
+    /// While set, the runs of assignors gather in `assignments`.
+    pub assigns_slowly: bool,
+    pub assignments: Vec<Assignment>,
     groups: Option<Groups>,
     issued: u64,
 }
@@ -51,6 +54,8 @@ impl World {
             log: Vec::new(),
             notes: Vec::new(),
             replies: BTreeMap::new(),
+            assigns_slowly: false,
+            assignments: Vec::new(),
             groups: None,
             issued: 0,
         };
@@ -79,7 +84,19 @@ impl World {
         for (ticket, reply) in out.replies {
             assert!(self.replies.insert(ticket, reply).is_none(), "{ticket:?} was answered twice");
         }
+        self.assignments.append(&mut out.assignments);
+        if !self.assigns_slowly && !self.assignments.is_empty() {
+            self.finish_assignments();
+        }
         result
+    }
+
+    /// Those that have begun so far, in order.
+    pub fn finish_assignments(&mut self) {
+        for assignment in std::mem::take(&mut self.assignments) {
+            self.step(|groups, _| groups.note_assigned(assignment.run()));
+            self.pass(0);
+        }
     }
 
     pub fn step<T>(&mut self, act: impl FnOnce(&mut Groups, &mut Step<'_>) -> T) -> T {
