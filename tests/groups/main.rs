@@ -2,6 +2,7 @@
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod admin;
+mod dev;
 mod failover;
 mod group;
 #[path = "../support/mod.rs"]
