@@ -28,7 +28,7 @@ struct Options {
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// The most seconds that a load runs before it is measured
-    #[arg(long, default_value_t = 90)]
+    #[arg(long, default_value_t = 60)]
     warm_up: u64,
     #[command(flatten)]
     groups: groups::Size,
