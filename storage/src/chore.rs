@@ -54,7 +54,7 @@ impl Chore {
             }
         }
         self.directory.remove_expired()?;
-        self.save.take().map_or(Ok(()), |save| save.run_by(&self.directory, Save::write))
+        self.save.take().map_or(Ok(()), |save| save.run_in_background(&self.directory))
     }
 }
 
@@ -80,11 +80,16 @@ impl Save {
         self.run_by(directory, |save, directory| directory.with_room(|| save.write(directory)))
     }
 
+    pub fn run_in_background(self, directory: &Directory) -> io::Result<()> {
+        self.run_by(directory, Self::write)
+    }
+
     fn run_by(
         self,
         directory: &Directory,
         write: fn(&Self, &Directory) -> io::Result<()>,
     ) -> io::Result<()> {
+        directory.remove_merged()?;
         directory.sync(&self.segments)?;
         match write(&self, directory) {
             Err(error) if is_full_disk(&error) => {
@@ -123,7 +128,9 @@ impl Save {
         let mut ledger = directory.ledger.lock();
         ledger.saved_revision = self.revision;
         ledger.snapshots.retain(|point| point.offset != self.point.offset);
-        ledger.snapshots.push(self.point);
+        // A chore's and a compaction's can overtake each other.
+        let place = ledger.snapshots.partition_point(|point| point.offset < self.point.offset);
+        ledger.snapshots.insert(place, self.point);
         let surplus = ledger.snapshots.len().saturating_sub(KEPT_SNAPSHOTS);
         let old: Vec<_> = ledger.snapshots.drain(..surplus).collect();
         drop(ledger);

@@ -1,7 +1,7 @@
 //! A log's directory, and all that the log shares with the jobs that run without it.
 //!
-//! Locks are taken in the order `syncing`, `removing`, `gate`, `expired`, a segment's own,
-//! `ledger`. Workers take only the last three.
+//! Locks are taken in the order `syncing`, `removing`, `merging`, `gate`, `merged`, `expired`, a
+//! segment's own, `ledger`. Workers take only the last three.
 
 use std::collections::VecDeque;
 use std::io;
@@ -17,6 +17,7 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 use protocol::Offset;
 use tracing::warn;
 
+use crate::compaction::Progress;
 use crate::data_dir::note_failed_sync;
 use crate::encoding::{At, is_damage, is_full_disk};
 use crate::names::{self, FileName, LogName};
@@ -45,6 +46,7 @@ pub struct Ledger {
     /// Someone relies on the records below this, or on a cut up to it, being durable.
     pub promised: Offset,
     pub has_chore: bool,
+    pub progress: Progress,
 }
 
 pub struct Directory {
@@ -54,11 +56,14 @@ pub struct Directory {
     pub ledger: Mutex<Ledger>,
     /// The bases of segments that have left the log but not yet the disk, oldest first.
     pub expired: Mutex<VecDeque<Offset>>,
+    /// Likewise, of those that compaction has merged into the segment before them.
+    pub merged: Mutex<VecDeque<Offset>>,
     /// Whether `maintain` may find something to do.
     pub needs_care: AtomicBool,
     /// Held by cuts, and by jobs while they change names. No job syncs under it.
     gate: Mutex<()>,
-    removing: Mutex<()>,
+    pub removing: Mutex<()>,
+    pub merging: Mutex<()>,
     /// Shared by the flushes under way.
     syncing: RwLock<()>,
     has_failed_sync: AtomicBool,
@@ -83,9 +88,11 @@ impl Directory {
             name,
             ledger: Mutex::default(),
             expired: Mutex::default(),
+            merged: Mutex::default(),
             needs_care: false.into(),
             gate: Mutex::default(),
             removing: Mutex::default(),
+            merging: Mutex::default(),
             syncing: RwLock::default(),
             has_failed_sync: false.into(),
             generation: 0.into(),
@@ -276,31 +283,6 @@ impl Directory {
             self.is_rooted.store(true, SeqCst);
         }
         Ok(())
-    }
-
-    pub fn remove_expired(&self) -> io::Result<()> {
-        let _removing = self.removing.lock();
-        // The segments up to this one have successors whose names are durable.
-        let mut succeeded = None;
-        loop {
-            // It stays queued until it is gone, so that no failure lets a later one overtake it.
-            let Some(base) = self.expired.lock().front().copied() else { return Ok(()) };
-            // Removals that reach the disk out of order leave a hole, and recovery cuts all that
-            // follows a hole; or they take the name that records a cut, and leave the cut bytes.
-            // That is worth a sync only where something was promised. But the segment that will be
-            // first must always keep its name, or the log would start later than it should.
-            let is_promised = base <= self.ledger.lock().promised;
-            if is_promised || Some(base) > succeeded {
-                succeeded = self.expired.lock().back().copied();
-                self.sync_entries()?;
-            }
-            // The slow part, freeing its pages and blocks, then happens after the gate is left.
-            let _kept_open = self.open(FileName::Segment(base));
-            let Some(_gate) = self.enter() else { return Ok(()) };
-            self.remove(FileName::Segment(base))?;
-            self.remove(FileName::Index(base))?;
-            self.expired.lock().pop_front();
-        }
     }
 
     /// Keeps cuts out. `None` if the log has left this directory.

@@ -85,12 +85,14 @@ pub enum StandIn {
     Gap = -1,
     /// No reader ever gets it.
     Hole = -2,
+    /// Records that later ones have replaced or deleted. Readers get it like a gap.
+    Compacted = -3,
 }
 
 impl StandIn {
     pub fn of(header: &BatchHeader) -> Option<Self> {
         let is_empty = header.record_count == 0 && !header.has_producer();
-        [Self::Gap, Self::Hole]
+        [Self::Gap, Self::Hole, Self::Compacted]
             .into_iter()
             .find(|&it| is_empty && header.base_sequence == it as i32)
     }

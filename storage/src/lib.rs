@@ -1,8 +1,9 @@
-//! One partition's log: segments, indexes, epochs, producers, recovery, retention and repair.
+//! One partition's log: segments, indexes, epochs, producers, recovery, retention, compaction and
+//! repair.
 //!
 //! Calls marked *blocking* belong off the workers. No other call syncs, deletes a file or reads cold
 //! data; such work is handed back as a [`Chore`], [`Flush`], [`ColdRead`], [`TimeSearch`],
-//! [`Scrub`] or [`Rewrite`].
+//! [`Scrub`], [`Rewrite`] or [`Compaction`].
 //!
 //! Invariants:
 //! - The segments' batches are the only truth. Indexes and snapshots can be rebuilt from them.
@@ -15,9 +16,11 @@
 
 mod aside;
 mod chore;
+mod compaction;
 mod config;
 mod data_dir;
 mod directory;
+mod draft;
 mod encoding;
 mod epochs;
 mod holes;
@@ -25,6 +28,7 @@ mod log;
 mod names;
 mod pool;
 mod producers;
+mod removal;
 mod rewrite;
 mod scrub;
 mod search;
@@ -32,10 +36,11 @@ mod segment;
 mod snapshot;
 
 pub use chore::{Chore, Flush};
+pub use compaction::{Compaction, CompactionPolicy, Next};
 pub use config::LogConfig;
 pub use data_dir::{Checkpoint, DataDir, DirIdentity};
 pub use holes::{Hole, is_in_hole};
-pub use log::{Log, Offer, Recovery};
+pub use log::{Compacted, Log, Offer, Recovery};
 pub use names::LogName;
 pub use pool::{Limits, Storage};
 pub use producers::Duplicate;

@@ -49,6 +49,8 @@ pub enum FileName {
     Segment(Offset),
     Index(Offset),
     Snapshot(Offset),
+    /// That of compaction.
+    Progress,
     /// A file that will get its real name by a rename.
     Draft(u64),
 }
@@ -62,6 +64,7 @@ impl FileName {
             "log" => Self::Segment(offset()?),
             "index" => Self::Index(offset()?),
             "snapshot" => Self::Snapshot(offset()?),
+            "progress" => Self::Progress,
             "tmp" => Self::Draft(stem.parse().ok()?),
             _ => return None,
         };
@@ -76,6 +79,7 @@ impl fmt::Display for FileName {
             Self::Segment(base) => write!(out, "{:020}.log", base.0),
             Self::Index(base) => write!(out, "{:020}.index", base.0),
             Self::Snapshot(end) => write!(out, "{:020}.snapshot", end.0),
+            Self::Progress => out.write_str("compaction.progress"),
             Self::Draft(number) => write!(out, "{number:020}.tmp"),
         }
     }

@@ -9,7 +9,7 @@ use protocol::{ErrorCode, Offset, Refusal};
 use crate::encoding::{Decoded, get_list, put_list};
 
 /// A producer has at most this many batches in flight, so only these can be sent again.
-const REMEMBERED_BATCHES: usize = 5;
+pub const REMEMBERED_BATCHES: usize = 5;
 /// A cut through more producer batches than this replays the log instead.
 const MAX_UNDO_STEPS: usize = 2048;
 const BUSY_UNDO_STEPS: usize = 128;
@@ -171,6 +171,10 @@ impl Producers {
         }
         // Its steps back lead to states without this batch.
         self.trail.clear();
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = i64> {
+        self.by_id.keys().copied()
     }
 
     /// Whether the producer's last batch is at or above `offset`.

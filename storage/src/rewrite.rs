@@ -5,22 +5,20 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use host::files::File;
-use protocol::records::{Batch, BatchHeader, batches};
+use protocol::records::{Batch, batches};
 use protocol::{LeaderEpoch, Offset};
 use tracing::error;
 
 use crate::Flush;
 use crate::aside::Aside;
 use crate::directory::Directory;
-use crate::encoding::{At, damage};
+use crate::draft::Draft;
+use crate::encoding::damage;
 use crate::epochs::Epochs;
 use crate::holes::{Hole, StandIn};
-use crate::names::FileName;
 use crate::scrub::Finding;
-use crate::segment::{Damage, Index, Piece, Segment, Summary, Walk};
+use crate::segment::{Damage, Piece, Segment, Walk};
 
-const WRITE_BYTES: usize = 1 << 20;
 /// Their stand-ins take 4 MB. Only a false offset or file name claims more, and it could fill the disk.
 const MAX_LOST_OFFSETS: i64 = 1 << 47;
 
@@ -68,59 +66,6 @@ pub struct Rewritten {
     pub(crate) draft: Option<Draft>,
 }
 
-/// A segment's next file, and all that the log must learn from it.
-pub struct Draft {
-    directory: Arc<Directory>,
-    pub name: FileName,
-    file: Arc<dyn File>,
-    unwritten: Vec<u8>,
-    index_interval_bytes: u32,
-    pub summary: Summary,
-    pub index: Index,
-    pub epochs: Epochs,
-    pub holes: Vec<Range<Offset>>,
-    /// The batches in what were blind holes: from patches, or doubted and now found sound.
-    pub unseen: Vec<BatchHeader>,
-    blind: Vec<Range<Offset>>,
-}
-
-impl Draft {
-    fn push(&mut self, header: &BatchHeader, bytes: &[u8]) -> io::Result<()> {
-        self.index.record(&self.summary, self.index_interval_bytes);
-        self.summary.record(header);
-        self.epochs.record(header);
-        let blind = self.blind.get(self.blind.partition_point(|it| it.end <= header.base_offset));
-        if header.has_producer() && blind.is_some_and(|it| it.start <= header.base_offset) {
-            self.unseen.push(*header);
-        }
-        self.unwritten.extend_from_slice(bytes);
-        if self.unwritten.len() >= WRITE_BYTES { self.write() } else { Ok(()) }
-    }
-
-    fn write(&mut self) -> io::Result<()> {
-        let position = (self.summary.size - self.unwritten.len()) as u64;
-        let written = self.file.write_all_at(&self.unwritten, position);
-        self.unwritten.clear();
-        written.at(&self.directory.path_of(self.name))
-    }
-
-    fn note_hole(&mut self, offsets: Range<Offset>) {
-        match self.holes.last_mut() {
-            Some(last) if last.end == offsets.start => last.end = offsets.end,
-            _ => self.holes.push(offsets),
-        }
-    }
-}
-
-/// After its rename the name is free, and no later draft takes it.
-impl Drop for Draft {
-    fn drop(&mut self) {
-        if let Some(_gate) = self.directory.enter() {
-            let _removed_at_the_next_start = self.directory.remove(self.name);
-        }
-    }
-}
-
 impl Rewrite {
     /// The segment's.
     pub fn offsets(&self) -> Range<Offset> {
@@ -138,7 +83,9 @@ impl Rewrite {
     fn write(&self) -> io::Result<Rewritten> {
         let segment = self.segment.clone();
         let mut rewritten = Rewritten { segment, findings: Vec::new(), draft: None };
-        self.check_room()?;
+        let patch_bytes: usize = self.patches.iter().map(Patch::size_bytes).sum();
+        let bytes = self.segment.summary.size + patch_bytes;
+        self.directory.check_room("a new copy of the segment", bytes)?;
         let walk = self.segment.walk(self.segment.summary.base, self.epochs.clone())?;
         let (Some(mut walk), Some(mut draft)) = (walk, self.create_draft()?) else {
             return Ok(rewritten);
@@ -151,8 +98,7 @@ impl Rewrite {
                 findings.map(|it| Finding { offsets: it.offsets, why: Some(it.why) }).collect();
             return Ok(rewritten);
         }
-        draft.write()?;
-        draft.file.sync().at(&self.directory.path_of(draft.name))?;
+        draft.sync()?;
         for Damage { bytes, offsets, why } in damage {
             let (name, first, last) = (&self.directory.name, offsets.start, offsets.end + -1);
             let bytes = bytes.start..bytes.end.min(walk.sectors.file_bytes);
@@ -170,40 +116,14 @@ impl Rewrite {
         Ok(Rewritten { draft: Some(draft), ..rewritten })
     }
 
-    /// A draft that fills the disk would fail other logs' writes.
-    fn check_room(&self) -> io::Result<()> {
-        let patch_bytes: usize = self.patches.iter().map(Patch::size_bytes).sum();
-        let (bytes, data_dir) =
-            (self.segment.summary.size + patch_bytes, self.directory.data_dir());
-        if self.directory.files().space(data_dir).is_ok_and(|(_, free)| free < bytes as u64) {
-            let why = format!("a new copy of the segment needs {bytes} free bytes");
-            return Err(io::Error::new(io::ErrorKind::StorageFull, why)).at(data_dir);
-        }
-        Ok(())
-    }
-
     fn create_draft(&self) -> io::Result<Option<Draft>> {
-        let Some(_gate) = self.directory.enter() else { return Ok(None) };
-        let (name, file) = self.directory.create_draft()?;
-        let Summary { base, created_ms, .. } = self.segment.summary;
-        Ok(Some(Draft {
-            directory: self.directory.clone(),
-            name,
-            file,
-            unwritten: Vec::new(),
-            index_interval_bytes: self.index_interval_bytes,
-            summary: Summary::empty(base, created_ms),
-            index: Index::new(base),
-            epochs: Epochs::default(),
-            holes: Vec::new(),
-            unseen: Vec::new(),
-            blind: self
-                .holes
-                .iter()
-                .filter(|it| it.is_blind)
-                .map(|it| it.offsets.clone())
-                .collect(),
-        }))
+        let (old, interval_bytes) = (&self.segment.summary, self.index_interval_bytes);
+        let mut draft = Draft::create(&self.directory, old, interval_bytes)?;
+        let blind = self.holes.iter().filter(|it| it.is_blind).map(|it| it.offsets.clone());
+        if let Some(draft) = &mut draft {
+            draft.blind = blind.collect();
+        }
+        Ok(draft)
     }
 
     fn is_known(&self, offsets: &Range<Offset>) -> bool {

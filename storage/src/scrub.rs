@@ -75,6 +75,16 @@ impl Scrub {
                     _ if !copies || !is_wanted => {}
                     // Another replica may yet have what this one has given up.
                     Some(StandIn::Gap) => ends_copy = true,
+                    // The asker's hole may begin or end within it.
+                    Some(kind @ StandIn::Compacted) => {
+                        let end = it.next_offset().min(offsets.end);
+                        for part in
+                            kind.batches(it.base_offset.max(offsets.start)..end, it.leader_epoch)
+                        {
+                            copied.extend(part.to_vec());
+                        }
+                        copied_offsets.end = end;
+                    }
                     None if it.next_offset() <= offsets.end => {
                         copied_offsets = copied_offsets.start.min(it.base_offset)..it.next_offset();
                         copied.extend_from_slice(walk.bytes_of(&it)?);

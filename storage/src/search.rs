@@ -32,7 +32,23 @@ pub struct TimeSearch {
     pub(crate) hole: Option<Hole>,
 }
 
+#[derive(Debug)]
+struct Replaced;
+
+impl std::fmt::Display for Replaced {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("a repair or a compaction has replaced a segment")
+    }
+}
+
+impl std::error::Error for Replaced {}
+
 impl TimeSearch {
+    /// Whether a search failed only because it has to be planned anew.
+    pub fn is_outdated(error: &io::Error) -> bool {
+        error.get_ref().is_some_and(|inner| inner.is::<Replaced>())
+    }
+
     /// Blocking.
     pub fn run(self) -> io::Result<Option<Found>> {
         let target = match self.query {
@@ -130,7 +146,7 @@ impl TimeSearch {
 fn unless_cut<T>(segment: &Segment, outcome: io::Result<Option<T>>) -> io::Result<Option<T>> {
     match outcome {
         Ok(None) | Err(_) if segment.file.is_replaced() => {
-            Err(io::Error::new(io::ErrorKind::ResourceBusy, "a repair has replaced a segment"))
+            Err(io::Error::new(io::ErrorKind::ResourceBusy, Replaced))
         }
         Err(_) if segment.file.summary().size < segment.summary.size => Ok(None),
         outcome => outcome.map_err(|error| segment.file.suspect(error)),

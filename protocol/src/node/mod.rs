@@ -3,12 +3,14 @@
 //! All have the same version: the lower of the two nodes' [`WIRE_LEVEL`], agreed in [`Hello`].
 //! A release that changes any of them raises the level and keeps serving the older ones.
 
+mod compaction;
 mod control;
 mod raft;
 mod recovery;
 mod repair;
 mod replica;
 
+pub use compaction::*;
 pub use control::*;
 pub use raft::*;
 pub use recovery::*;

@@ -1,13 +1,16 @@
-//! Kafka's record batches (format v2): reading, building, and checking those that clients send.
+//! Kafka's record batches (format v2): reading, building, thinning, and checking those that
+//! clients send.
 
 mod batch;
 mod compression;
 mod record;
+mod thin;
 mod validate;
 
 pub use batch::{Batch, BatchError, BatchHeader, HEADER_BYTES, batches};
 pub use compression::{Codec, Compression};
 pub use record::{MalformedRecord, Record, Records};
+pub use thin::Unpacked;
 pub use validate::{Rejection, Rules, Validator, validate, validate_within};
 
 /// A record or batch without a timestamp.

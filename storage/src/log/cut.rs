@@ -35,6 +35,7 @@ impl Log {
         if to <= self.start {
             return self.reset(to);
         }
+        self.directory.remove_merged()?;
         let place = self.segments_ended_by(to);
         let Kept { summary: kept, index, next } = match self.keep_below(place, to) {
             Err(error) if is_damage(&error) => {
@@ -87,10 +88,8 @@ impl Log {
     /// name from the segment before it. The usual cut therefore costs one sync, of the directory.
     fn record_cut(&self, end: Offset, dropped: &[Segment]) -> io::Result<()> {
         let directory = &self.directory;
-        let mut ledger = directory.ledger.lock();
-        let void: Vec<_> = ledger.snapshots.extract_if(.., |point| point.offset > end).collect();
-        drop(ledger);
-        void.iter().try_for_each(|point| directory.remove(FileName::Snapshot(point.offset)))?;
+        directory.remove_snapshots_beyond(end)?;
+        directory.forget_progress_beyond(end)?;
 
         let bases = || dropped.iter().map(|segment| segment.summary.base);
         if bases().any(|base| base == end) {

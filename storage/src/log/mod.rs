@@ -1,5 +1,6 @@
 //! A partition's log, and the calls on it that are fit for a worker.
 
+mod compact;
 mod cut;
 mod maintain;
 mod recovery;
@@ -17,6 +18,7 @@ use protocol::messages::EpochEnd;
 use protocol::records::{Batch, BatchHeader, HEADER_BYTES};
 use protocol::{ErrorCode, LeaderEpoch, Offset, Refusal};
 
+pub use compact::Compacted;
 pub use recovery::Recovery;
 pub use repair::Offer;
 
@@ -49,6 +51,7 @@ pub struct Log {
     jitter: u64,
     /// For the next chore.
     tidyings: Vec<Tidying>,
+    purges: u64,
 }
 
 impl Log {
@@ -68,6 +71,7 @@ impl Log {
             revision: 0,
             jitter: 0,
             tidyings: Vec::new(),
+            purges: 0,
         }
     }
 
@@ -148,12 +152,13 @@ impl Log {
         Ok(())
     }
 
-    /// A gap may begin before the log's end, where this log has what another has given up.
+    /// A stand-in may begin before the log's end, where this log has what another has removed.
     #[cold]
     fn append_unfit(&mut self, header: &BatchHeader, why: String) -> io::Result<()> {
         let (end, next) = (self.end(), header.next_offset());
-        if StandIn::of(header) == Some(StandIn::Gap) && header.base_offset < end && end < next {
-            return self.append_stand_in(StandIn::Gap, end..next, header.leader_epoch);
+        let kind = StandIn::of(header).filter(|&kind| kind != StandIn::Hole);
+        if let Some(kind) = kind.filter(|_| header.base_offset < end && end < next) {
+            return self.append_stand_in(kind, end..next, header.leader_epoch);
         }
         Err(io::Error::new(io::ErrorKind::InvalidInput, why)).at(&self.directory.path)
     }
@@ -254,7 +259,17 @@ impl Log {
         max_bytes: usize,
         at_least_one: bool,
     ) -> io::Result<Read> {
-        let (start, end) = (self.start, self.end());
+        self.read_wanted(Wanted { from, below, max_bytes, at_least_one, trims: false })
+    }
+
+    /// Like [`Self::read`] up to the log's end, for a replica whose own log ends at `from`. Its
+    /// stand-ins have other bounds, so one that begins earlier is trimmed to begin there.
+    pub fn read_on(&self, from: Offset, max_bytes: usize, at_least_one: bool) -> io::Result<Read> {
+        self.read_wanted(Wanted { from, below: self.end(), max_bytes, at_least_one, trims: true })
+    }
+
+    fn read_wanted(&self, wanted: Wanted) -> io::Result<Read> {
+        let (Wanted { from, below, .. }, start, end) = (wanted, self.start, self.end());
         if from < start || from > end {
             let why = format!("offset {from} is outside the log, which spans {start} to {end}");
             return Err(io::Error::new(io::ErrorKind::InvalidInput, why)).at(&self.directory.path);
@@ -270,7 +285,7 @@ impl Log {
             below = below.min(hole.offsets.start);
         }
         let segment = &self.segments[self.segments_ended_by(from)];
-        segment.file.read(Wanted { from, below, max_bytes, at_least_one })
+        segment.file.read(Wanted { below, ..wanted })
     }
 
     /// Plans a search among the records from the start up to `below`. It fails if its answer may

@@ -9,6 +9,7 @@ use protocol::Offset;
 use tracing::{info, warn};
 
 use super::Log;
+use crate::compaction::Progress;
 use crate::directory::RecoveryPoint;
 use crate::encoding::{At, damage, is_damage, is_full_disk};
 use crate::holes::Hole;
@@ -62,12 +63,14 @@ impl Log {
         let log = Self { has_directory: true, ..Self::create(storage, dir, name, config) };
         log.directory.adopt(was_clean)?;
         let (mut bases, mut indexes, mut snapshots, mut void) = (vec![], vec![], vec![], vec![]);
+        let mut has_progress = false;
         for file in log.directory.list()? {
             match file {
                 FileName::Segment(base) => bases.push(base),
                 FileName::Index(base) => indexes.push(base),
                 FileName::Snapshot(end) => snapshots.push(end),
                 FileName::Draft(_) => void.push(file),
+                FileName::Progress => has_progress = true,
                 FileName::Topic(_) => {}
             }
         }
@@ -85,6 +88,9 @@ impl Log {
         let last_saved = snapshots.last().copied();
         opening.resume(snapshots)?;
         opening.check_the_rest()?;
+        if has_progress {
+            opening.read_progress()?;
+        }
         opening.finish(last_saved)
     }
 }
@@ -211,6 +217,18 @@ impl Opening {
         let file = self.log.directory.files().open(&path, Open::Existing).at(&path)?;
         let size = file.size().at(&path)?;
         Ok((file, size as usize))
+    }
+
+    fn read_progress(&mut self) -> io::Result<()> {
+        let end = self.sound.last().map_or(Offset(0), |last| last.summary.end);
+        match Progress::read(&self.log.directory) {
+            Ok(progress) if progress.compacted_to <= end => {
+                self.log.directory.ledger.lock().progress = progress;
+            }
+            Err(error) if !is_damage(&error) => return Err(error),
+            _ => self.void.push(FileName::Progress),
+        }
+        Ok(())
     }
 
     fn finish(mut self, last_saved: Option<Offset>) -> io::Result<(Log, Recovery)> {

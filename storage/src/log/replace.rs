@@ -5,9 +5,10 @@ use std::io;
 use protocol::Offset;
 
 use super::Log;
+use crate::draft::Draft;
 use crate::holes::Hole;
 use crate::names::FileName;
-use crate::rewrite::{Draft, Patch, Rewrite, Rewritten};
+use crate::rewrite::{Patch, Rewrite, Rewritten};
 use crate::segment::Segment;
 
 impl Log {
@@ -46,18 +47,17 @@ impl Log {
         let (Some(place), Some(draft)) = (self.place_of(&old), draft) else { return Ok(false) };
         // No snapshot will vouch for the log for a moment, and a power cut must find nothing to tear.
         self.flush().run()?;
+        self.directory.remove_merged()?;
 
         let (directory, base) = (self.directory.clone(), old.summary.base);
         let gate = directory.begin_cut();
-        let mut ledger = directory.ledger.lock();
-        let void: Vec<_> = ledger.snapshots.extract_if(.., |point| point.offset > base).collect();
-        drop(ledger);
-        void.iter().try_for_each(|point| directory.remove(FileName::Snapshot(point.offset)))?;
+        directory.remove_snapshots_beyond(base)?;
+        directory.forget_progress_beyond(base)?;
         directory.remove(FileName::Index(base))?;
         // This also makes the names of the bytes that were kept aside durable.
         directory.sync_entries()?;
         self.tidyings.push(old.file.mark_replaced());
-        directory.rename(draft.name, FileName::Segment(base))?;
+        directory.rename(draft.file.name, FileName::Segment(base))?;
         directory.sync_entries()?;
         drop(gate);
 

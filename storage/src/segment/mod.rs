@@ -163,7 +163,7 @@ impl SegmentFile {
     }
 
     /// `None` if the segment has left the log.
-    fn open(&self) -> io::Result<Option<Arc<dyn File>>> {
+    pub fn open(&self) -> io::Result<Option<Arc<dyn File>>> {
         let kept = self.state.lock().file.as_ref().map(|file| file.peek().clone());
         let opened = match kept {
             Some(file) => Ok(Some(file)),
@@ -251,6 +251,10 @@ impl SegmentFile {
         let mut state = self.state.lock();
         state.is_removed = true;
         Tidying::dropping(state.unmap(), state.file.take())
+    }
+
+    pub fn is_removed(&self) -> bool {
+        self.state.lock().is_removed
     }
 
     /// Takes no more appends.

@@ -8,9 +8,10 @@ use bytes::Bytes;
 use host::files::Mapping;
 use host::sealed::naming;
 use protocol::Offset;
-use protocol::records::{BatchHeader, HEADER_BYTES};
+use protocol::records::{Batch, BatchHeader, HEADER_BYTES};
 
 use super::{Entry, SegmentFile, State, check_offsets};
+use crate::holes::StandIn;
 
 /// Fresh bytes this near a segment's end are read without asking whether they are in memory.
 const TAIL_BYTES: usize = 16 << 20;
@@ -40,6 +41,8 @@ pub struct Wanted {
     pub below: Offset,
     pub max_bytes: usize,
     pub at_least_one: bool,
+    /// A stand-in must not begin before `from`.
+    pub trims: bool,
 }
 
 /// What the index tells about a read, before any batch is touched.
@@ -125,7 +128,7 @@ impl State {
 
 impl Plan {
     fn run(self) -> io::Result<Slice> {
-        let Wanted { from, below, max_bytes, at_least_one } = self.wanted;
+        let Wanted { from, below, max_bytes, at_least_one, trims } = self.wanted;
         let mut at = self.first;
         while let after = self.step(at)?
             && after.offset <= from
@@ -133,6 +136,12 @@ impl Plan {
             at = after;
         }
         let start = at.position;
+        if trims
+            && at.offset < from
+            && let Some(trimmed) = self.trimmed(at)?
+        {
+            return Ok(trimmed);
+        }
         if self.sure.position > start {
             at = self.sure;
         }
@@ -148,8 +157,42 @@ impl Plan {
             (at, more) = (after, after.offset < below);
         }
         let is_empty = at.position == start;
+        // A watermark that is stale can lie within a stand-in, and a consumer must still reach it.
+        if is_empty
+            && !more
+            && let Some(trimmed) = self.trimmed(at)?
+        {
+            return Ok(trimmed);
+        }
         let bytes = if is_empty { Bytes::new() } else { self.mapping.view(start..at.position)? };
         Ok(Slice { bytes, more })
+    }
+
+    /// The wanted part of the batch that starts at `at`, if that is a stand-in.
+    #[cold]
+    fn trimmed(&self, at: Entry) -> io::Result<Option<Slice>> {
+        let Wanted { from, below, max_bytes, at_least_one, .. } = self.wanted;
+        let mut bytes = [0; HEADER_BYTES];
+        self.mapping.read_exact_at(&mut bytes, at.position)?;
+        // Damage must not be given a new checksum.
+        let Some(Batch { header, .. }) = Batch::parse(&bytes).ok().filter(|it| it.verify().is_ok())
+        else {
+            return Ok(None);
+        };
+        let Some(kind @ (StandIn::Gap | StandIn::Compacted)) = StandIn::of(&header) else {
+            return Ok(None);
+        };
+        // A raised offset shows only in the next batch, and trimming would hide it from the reader.
+        if let after = self.step(at)?
+            && after.position < self.end.position
+        {
+            self.step(after)?;
+        }
+        let offsets = header.base_offset.max(from)..header.next_offset().min(below);
+        let fits = at_least_one || max_bytes >= HEADER_BYTES;
+        let more = !fits || offsets.end < below;
+        let batches = kind.batches(offsets, header.leader_epoch).filter(|_| fits);
+        Ok(Some(Slice { bytes: batches.flat_map(|batch| batch.to_vec()).collect(), more }))
     }
 
     /// The boundary after the batch that starts at `at`.

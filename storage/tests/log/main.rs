@@ -1,11 +1,13 @@
 //! The storage crate from outside, on real files.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
+mod compaction;
 mod cuts;
 mod data_dir;
 mod disk;
 mod fixture;
 mod holes;
+mod keyed;
 mod model;
 mod producers;
 mod reads;

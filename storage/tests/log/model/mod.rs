@@ -1,5 +1,6 @@
 //! Seeded runs of every operation, with crashes and damage, held against a plain list of batches.
 
+mod compaction;
 mod damage;
 
 use std::fs;
@@ -29,12 +30,15 @@ struct Run {
     views: Vec<(Bytes, Vec<u8>)>,
 }
 
-#[test]
-fn a_log_behaves_like_a_list_of_batches() {
+fn seeds() -> impl Iterator<Item = u64> {
     let seeds = std::env::var("STORAGE_SEEDS").map_or(40, |count| count.parse().unwrap());
     let first = std::env::var("STORAGE_FIRST_SEED").map_or(0, |seed| seed.parse::<u64>().unwrap());
-    for seed in first..first + seeds {
-        println!("seed {seed}");
+    (first..first + seeds).inspect(|seed| println!("seed {seed}"))
+}
+
+#[test]
+fn a_log_behaves_like_a_list_of_batches() {
+    for seed in seeds() {
         let mut dice = Dice(seed << 32);
         let mut fixture = Fixture::new([600, 2500, 50_000][dice.below(3)]);
         fixture.config.retention_bytes = [None, Some(0), Some(4000)][dice.below(3)];

@@ -1,0 +1,198 @@
+//! The second half of a pass: writing what stays of some neighbouring segments into one.
+
+use std::collections::VecDeque;
+use std::io;
+use std::ops::Range;
+
+use protocol::records::{Batch, BatchHeader, NO_TIMESTAMP};
+use protocol::{LeaderEpoch, Offset};
+
+use super::sorter::Sorter;
+use super::survey::{Mark, is_untouchable};
+use super::{Plan, Reader, STEP_BYTES, Source, overtaken};
+use crate::draft::Draft;
+use crate::encoding::damage;
+use crate::holes::StandIn;
+
+/// A segment is written anew for its needless headers alone once they are this part of it.
+const SPARE_SHARE: usize = 16;
+/// Retention takes whole segments, so merging may keep a record for this part of it longer.
+const RETENTION_SHARE: i64 = 8;
+
+impl Source {
+    fn changes(&self) -> bool {
+        self.doomed_records > 0
+            || self.has_undated_tombstone
+            || self.spare_bytes * SPARE_SHARE > self.segment.summary.size
+    }
+
+    /// What its records will take, if all are of one size.
+    fn kept_bytes(&self) -> u64 {
+        let kept_records = u128::from(self.records - self.doomed_records);
+        (self.segment.summary.size as u128 * kept_records).div_ceil(self.records.max(1).into())
+            as u64
+    }
+}
+
+/// The places of the sources that are to become one segment each, oldest first.
+pub fn groups(plan: &Plan) -> VecDeque<Range<usize>> {
+    let (sources, limit_bytes) = (&plan.sources, plan.config.segment_bytes);
+    let era = |source: &Source| {
+        let (newest_ms, retention_ms) =
+            (source.segment.summary.max_timestamp, plan.config.retention_ms?);
+        (newest_ms != NO_TIMESTAMP).then(|| newest_ms / (retention_ms / RETENTION_SHARE).max(1))
+    };
+    let mut groups = VecDeque::<Range<usize>>::new();
+    let (mut group_bytes, mut group_era, mut is_closed) = (0, None, true);
+    let first = sources.iter().rposition(|it| it.segment.file.is_removed()).map_or(0, |it| it + 1);
+    for (place, source) in sources.iter().enumerate().skip(first) {
+        let bytes = source.kept_bytes();
+        // It would be copied in every pass, only to take in a small neighbour.
+        let is_settled = !source.changes() && bytes > limit_bytes / 2;
+        let fits = group_bytes + bytes <= limit_bytes && era(source) == group_era && !is_settled;
+        // Some clients take many replies without a record for a sign that one is too large.
+        match groups.back_mut().filter(|_| !is_closed && (fits || group_bytes.min(bytes) == 0)) {
+            Some(group) => group.end = place + 1,
+            None => {
+                groups.push_back(place..place + 1);
+                group_bytes = 0;
+            }
+        }
+        if group_bytes == 0 {
+            group_era = era(source);
+        }
+        (group_bytes, is_closed) = (group_bytes + bytes, is_settled);
+    }
+    groups.retain(|group| group.len() > 1 || sources[group.start].changes());
+    groups
+}
+
+pub struct Merge {
+    pub group: Range<usize>,
+    pub draft: Draft,
+    pub removed_records: u64,
+    /// Those among them that had passed their horizon.
+    pub removed_tombstones: u64,
+    next_source: usize,
+    reader: Option<Reader>,
+    /// Batches that are gone, and have no stand-in yet.
+    run: Option<(Range<Offset>, LeaderEpoch)>,
+    /// The offset deltas of the current batch's doomed records.
+    removed: Vec<i32>,
+}
+
+impl Merge {
+    pub fn begin(plan: &Plan, group: Range<usize>) -> io::Result<Self> {
+        let sources = &plan.sources[group.clone()];
+        let bytes: u64 = sources.iter().map(Source::kept_bytes).sum();
+        plan.directory.check_room("a new copy of a segment", bytes as usize)?;
+        let (first, interval_bytes) = (&sources[0].segment, plan.config.index_interval_bytes);
+        let draft = Draft::create(&plan.directory, &first.summary, interval_bytes)?;
+        Ok(Self {
+            next_source: group.start,
+            group,
+            draft: draft.ok_or_else(overtaken)?,
+            removed_records: 0,
+            removed_tombstones: 0,
+            reader: None,
+            run: None,
+            removed: Vec::new(),
+        })
+    }
+
+    /// True once the draft is whole.
+    pub fn copy(&mut self, plan: &mut Plan, doomed: &mut Sorter<1>) -> io::Result<bool> {
+        let enough_bytes = plan.moved_bytes + STEP_BYTES;
+        while self.next_source < self.group.end && plan.moved_bytes < enough_bytes {
+            let (source, size) = (&plan.sources[self.next_source], self.draft.summary.size);
+            let mut reader = match self.reader.take() {
+                Some(reader) => reader,
+                None => Reader::open(&source.segment, &plan.epochs)?.ok_or_else(overtaken)?,
+            };
+            let Some(header) = reader.advance()? else {
+                // Until the later segments' names are gone, recovery ends the new file at each.
+                self.end_run()?;
+                self.next_source += 1;
+                continue;
+            };
+            self.take_doomed(&header, doomed)?;
+            self.copy_batch(plan, &mut reader, &header)?;
+            plan.moved_bytes += (header.size + self.draft.summary.size - size) as u64;
+            self.reader = Some(reader);
+        }
+        Ok(self.next_source == self.group.end)
+    }
+
+    fn take_doomed(&mut self, header: &BatchHeader, doomed: &mut Sorter<1>) -> io::Result<()> {
+        self.removed.clear();
+        while let Some(mark) = doomed.peek().map(|[mark]| Mark(mark))
+            && mark.offset() < header.next_offset()
+        {
+            doomed.take()?;
+            // Earlier ones are of segments that retention has taken.
+            if mark.offset() >= header.base_offset {
+                self.removed.push((mark.offset() - header.base_offset) as i32);
+                self.removed_records += 1;
+                self.removed_tombstones += u64::from(mark.is_spent());
+            }
+        }
+        Ok(())
+    }
+
+    fn copy_batch(
+        &mut self,
+        plan: &Plan,
+        reader: &mut Reader,
+        header: &BatchHeader,
+    ) -> io::Result<()> {
+        let source = &plan.sources[self.next_source];
+        let is_gap = StandIn::of(header) == Some(StandIn::Gap);
+        let may_change = !is_gap && !is_untouchable(header);
+        if may_change && usize::try_from(header.record_count) == Ok(self.removed.len()) {
+            return match plan.last_batches.contains(header) {
+                true => self.push(&header.emptied()),
+                false => self.remove(header),
+            };
+        }
+        let may_need_date = source.has_undated_tombstone && header.delete_horizon_ms().is_none();
+        if may_change && (may_need_date || !self.removed.is_empty()) {
+            let batch = reader.batch(header)?;
+            match batch.unpack().map(|it| it.thinned(&self.removed, plan.horizon_ms)).transpose()? {
+                Some(Some(thinned)) => return self.push(&thinned),
+                _ if self.removed.is_empty() => {}
+                // To go on could remove a tombstone, and leave the record that it deletes.
+                _ => {
+                    let why = format!("the batch at offset {} has changed", header.base_offset);
+                    return Err(damage(&source.segment.file.path(), why));
+                }
+            }
+        }
+        self.end_run()?;
+        self.draft.push(header, reader.walk.bytes_of(header)?)
+    }
+
+    fn push(&mut self, batch: &Batch<'_>) -> io::Result<()> {
+        self.end_run()?;
+        self.draft.push(&batch.header, &batch.to_vec())
+    }
+
+    fn remove(&mut self, header: &BatchHeader) -> io::Result<()> {
+        // A stand-in ends where a batch did, since a follower goes on from there with any leader.
+        let can_span = |offsets: &Range<_>| header.next_offset() - offsets.start <= i32::MAX.into();
+        match &mut self.run {
+            Some((offsets, epoch)) if *epoch == header.leader_epoch && can_span(offsets) => {
+                offsets.end = header.next_offset();
+            }
+            _ => {
+                self.end_run()?;
+                self.run = Some((header.base_offset..header.next_offset(), header.leader_epoch));
+            }
+        }
+        Ok(())
+    }
+
+    fn end_run(&mut self) -> io::Result<()> {
+        let Some((offsets, epoch)) = self.run.take() else { return Ok(()) };
+        StandIn::Compacted.batches(offsets, epoch).try_for_each(|batch| self.push(&batch))
+    }
+}
