@@ -2,12 +2,14 @@
 
 use metadata::Image;
 use metadata::settings::{NodeConfig, Overrides, TopicConfig};
-use storage::LogConfig;
+use storage::{CompactionPolicy, LogConfig};
 
 #[derive(PartialEq)]
 pub struct PartitionConfig {
     pub topic: TopicConfig,
     pub log: LogConfig,
+    /// `None` unless `cleanup.policy` includes `compact`.
+    pub compaction: Option<CompactionPolicy>,
     /// `max.decompressed.message.bytes`
     pub max_record_bytes: usize,
 }
@@ -27,6 +29,12 @@ impl PartitionConfig {
             producer_expiry_ms: layers.live_config().producer_expiry_ms,
             ..LogConfig::default()
         };
-        Self { topic, log, max_record_bytes: layers.max_record_bytes(overrides) }
+        let compaction = layers.compaction_config(overrides).map(|it| CompactionPolicy {
+            min_dirty_ratio: it.min_dirty_ratio,
+            min_lag_ms: it.min_lag_ms,
+            max_lag_ms: it.max_lag_ms,
+            delete_retention_ms: it.delete_retention_ms,
+        });
+        Self { topic, log, compaction, max_record_bytes: layers.max_record_bytes(overrides) }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{join, join5};
+use futures_util::future::{join3, join5};
 use futures_util::{FutureExt, StreamExt, stream};
 use host::Host;
 use storage::Checkpoint;
@@ -25,7 +25,7 @@ impl Broker {
             self.do_chores(),
             self.write_checkpoints(),
             self.evict_sessions(),
-            join(self.scrub_logs(), self.repair_logs()),
+            join3(self.scrub_logs(), self.repair_logs(), self.compact_logs()),
         )
         .await;
     }

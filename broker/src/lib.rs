@@ -5,6 +5,7 @@
 //! deletions run off the workers, and never under a partition's lock.
 
 mod api;
+mod cleaner;
 mod closing;
 mod config;
 mod deletion;
@@ -29,9 +30,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use arc_swap::ArcSwap;
 use controller_client::{Forwarder, Link, ProducerIds, Status};
 use host::{Host, Watch};
+use metadata::BrokerState;
 use metadata::settings::NodeConfig;
-use protocol::BrokerEpoch;
-use rpc::Identity;
+use protocol::{BrokerEpoch, BrokerId};
+use rpc::{Identity, Peer};
 use storage::{DataDir, Storage};
 
 pub use api::BrokerSession;
@@ -117,6 +119,13 @@ impl Broker {
 
     fn epoch(&self) -> Option<BrokerEpoch> {
         self.status.read(|status| status.registration.as_ref().map(|&(epoch, _)| epoch))
+    }
+
+    /// `None` for a broker that is fenced, and so not worth waiting for.
+    fn peer(&self, id: BrokerId) -> Option<Peer> {
+        let view = self.view.load();
+        let other = view.image.brokers.get(&id).filter(|it| it.state != BrokerState::Fenced)?;
+        Some(Peer::new(self.host.clone(), self.identity.clone(), id, other.node_address()?.clone()))
     }
 
     fn is_draining(&self) -> bool {

@@ -75,7 +75,11 @@ impl Reconciler {
                     self.host_partition(config, found)
                 }
             };
-            partition.assign(assignment(&image, state, config), config);
+            let assignment = assignment(&image, state, config);
+            if state.adding.contains(&me) {
+                partition.note_being_added(&assignment);
+            }
+            partition.assign(assignment, config);
             match state.offline.contains(&me) {
                 true => self.fetchers.stop_following(id),
                 false => self.fetchers.follow(&partition, state, &image),

@@ -135,7 +135,7 @@ fn a_topics_settings_are_checked_as_kafka_checks_them() {
     #[rustfmt::skip]
     let cases = [
         ("segment.bytes=1048576 retention.ms=-1 remote.storage.enable=false", Ok(0)),
-        ("cleanup.policy=compact preallocate=true leader.replication.throttled.replicas=0:1,1:2", Ok(2)),
+        ("cleanup.policy=compact preallocate=true leader.replication.throttled.replicas=0:1,1:2", Ok(1)),
         ("retention.mss=1", Err("Unknown topic config name: retention.mss; the nearest is retention.ms")),
         ("log.roll.ms=1", Err("the nearest is segment.ms")),
         ("retention.ms=soon", Err("use a whole number from -1")),

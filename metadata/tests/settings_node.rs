@@ -148,7 +148,7 @@ fn nothing_is_ignored_in_silence() {
          info("listener.name.a.num.network.threads has no effect here: all listeners share one set of settings")),
         ("log.retension.ms=1", warning("log.retension.ms is unknown and is ignored; the nearest name is log.retention.ms")),
         ("segment.ms=1", warning("segment.ms is a topic's setting and is ignored; a node's name for it is log.roll.ms")),
-        ("log.cleanup.policy=compact", warning("log.cleanup.policy=compact: nothing is compacted yet; every record is kept")),
+        ("log.cleanup.policy=compact log.cleaner.threads=2", vec![]),
     ];
     for (text, expected) in cases {
         assert_eq!(parse(text).unwrap().1, expected);

@@ -123,17 +123,22 @@ async fn list(
     };
     let look = |lookup: Lookup<'_>| plan(&lookup, wanted.timestamp, is_debugging);
     let nothing = ListedPartition::default();
-    match partition.look_up(wanted.current_leader_epoch, !is_debugging, look).await? {
-        Plan::Known(offset, leader_epoch) => {
-            Ok(ListedPartition { offset, leader_epoch, ..nothing })
-        }
-        Plan::Stale => Err(stale),
-        Plan::Search { search, may_be_stale } => match partition.run_search(search).await? {
+    loop {
+        let (search, may_be_stale) =
+            match partition.look_up(wanted.current_leader_epoch, !is_debugging, look).await? {
+                Plan::Known(offset, leader_epoch) => {
+                    return Ok(ListedPartition { offset, leader_epoch, ..nothing });
+                }
+                Plan::Stale => return Err(stale),
+                Plan::Search { search, may_be_stale } => (search, may_be_stale),
+            };
+        let Some(found) = partition.run_search(search).await else { continue };
+        return match found? {
             Some(storage::Found { offset, timestamp, leader_epoch }) => {
                 Ok(ListedPartition { offset, timestamp, leader_epoch, ..nothing })
             }
             None if may_be_stale => Err(stale),
             None => Ok(nothing),
-        },
+        };
     }
 }

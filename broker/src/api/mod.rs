@@ -30,6 +30,7 @@ mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
 mod replica_fetch;
+mod survey_compaction;
 mod survey_logs;
 mod sync_group;
 
@@ -38,7 +39,7 @@ use std::time::Duration;
 
 use host::BoxFuture;
 use protocol::messages::*;
-use protocol::node::{CopyBatches, ReplicaFetch, SurveyLogs};
+use protocol::node::{CopyBatches, ReplicaFetch, SurveyCompaction, SurveyLogs};
 use rpc::{Outcome, Responder, Route, Serve, Session, route};
 
 pub use fetch::FetchSessions;
@@ -107,6 +108,7 @@ dispatch_table! {
         DescribeClusterRequest,
         DescribeTopicPartitionsRequest,
         CopyBatches,
+        SurveyCompaction,
         SurveyLogs;
     forwarded:
         CreatePartitionsRequest,

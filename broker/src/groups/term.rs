@@ -111,9 +111,17 @@ impl Shard {
         let started_ms = broker.host.clock.monotonic_ms();
         let buffer_bytes = broker.groups.layout.load().config.load_buffer_bytes;
         let (mut loader, mut next, mut empty_reads) = (Loader::default(), term.start, 0);
+        let mut purges = self.purges().await;
         while next < term.end {
             let bytes = self.partition.read_in_term(term, next, buffer_bytes).await;
             let bytes = bytes.map_err(|code| code.to_string())?;
+            // Compaction has removed tombstones, perhaps for records that were loaded before it did.
+            if let now = self.purges().await
+                && now != purges
+            {
+                (loader, next, purges) = (Loader::default(), term.start, now);
+                continue;
+            }
             let (before, read_bytes) = (next, bytes.len().max(buffer_bytes));
             let replayed = broker.host.blocking(move || replay(loader, &bytes, next)).await;
             // Damage is repaired only once a scrub has found it.
@@ -152,6 +160,10 @@ impl Shard {
         Ok(Box::new(Loaded { groups, written, out, waiting, alarm_ms: 0, writable_ms }))
     }
 
+    async fn purges(&self) -> Option<u64> {
+        self.partition.with_log(|log| Some(log.purges())).await
+    }
+
     async fn scrub(&self, from: Offset, bytes: usize) -> Result<(), String> {
         let scrub = self.partition.with_log(|log| log.scrub(from, bytes)).await;
         let scrubbed = self.partition.run_scrub(scrub.ok_or("the log is gone")?).await;
@@ -185,7 +197,7 @@ fn replay(mut loader: Loader, bytes: &Bytes, mut next: Offset) -> Result<(Loader
     for batch in batches(bytes) {
         let batch = batch.map_err(|error| format!("at offset {next}, {error}"))?;
         // No checksum covers this field, and to follow a raised one would step over commits.
-        // Nothing is compacted, and lost offsets have a stand-in, so a sound log skips none.
+        // Offsets that are compacted or lost have a stand-in, so a sound log skips none.
         if batch.header.base_offset > next {
             return Err(format!("the batch at offset {next} claims {}", batch.header.base_offset));
         }

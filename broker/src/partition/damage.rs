@@ -110,7 +110,10 @@ impl Partition {
     }
 
     /// Waits for a log that is away. `None` if it is gone or offline.
-    async fn with_state<T>(&self, mut look: impl FnMut(&mut State) -> Option<T>) -> Option<T> {
+    pub(super) async fn with_state<T>(
+        &self,
+        mut look: impl FnMut(&mut State) -> Option<T>,
+    ) -> Option<T> {
         self.wait(NEVER, |state| match state.log {
             Whereabouts::Here(_) => Some(look(state)),
             Whereabouts::Away => None,

@@ -79,6 +79,10 @@ impl Partition {
         if self.is_throttled(state) {
             self.commons.follower_throttle.charge(data.records.len());
         }
+        let is_served = !data.error.is_error() && data.diverging.is_none();
+        if state.may_have_left && is_served && state.must_start_over(data) {
+            return self.start_over(state, data.log_start);
+        }
         let spot = (leader, data.position.log_end);
         // The next reply begins with that batch, and may show what follows it.
         if received.ends_in_doubt

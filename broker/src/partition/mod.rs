@@ -4,6 +4,7 @@
 //! request is held and new metadata waits.
 
 mod commons;
+mod compact;
 mod coordinate;
 mod damage;
 mod effects;
@@ -28,6 +29,7 @@ use replication::{Admission, Assignment, Effects, History, Replica};
 use storage::{Log, LogName};
 
 pub use commons::Commons;
+pub use compact::Question;
 pub use coordinate::Term;
 use damage::Damage;
 pub use damage::Holes;
@@ -71,6 +73,8 @@ struct State {
     is_awaited: bool,
     /// The last leader epoch in which it offered its seat because of a full disk.
     made_way_in: Option<LeaderEpoch>,
+    /// Its log may be from before a time in which it was not assigned.
+    may_have_left: bool,
 }
 
 enum Whereabouts {
@@ -186,6 +190,7 @@ impl Partition {
             is_untidy: false,
             is_awaited: false,
             made_way_in: None,
+            may_have_left: false,
         };
         Arc::new_cyclic(|this| Self { name, dir, commons, state: state.into(), this: this.clone() })
     }

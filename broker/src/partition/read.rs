@@ -8,7 +8,7 @@ use protocol::messages::{EpochEnd, FetchPartition};
 use protocol::node::{IsrMember, ReplicaPosition};
 use protocol::{BrokerId, ErrorCode, LeaderEpoch, Offset};
 use replication::{Admission, Effects, Verdict};
-use storage::{ColdRead, Log, Read, Slice, TimeQuery, TimeSearch};
+use storage::{ColdRead, Found, Log, Read, Slice, TimeQuery, TimeSearch};
 
 use super::damage::blind_hole_at;
 use super::{Denial, Epochs, NEVER, Partition, Subscriber};
@@ -160,7 +160,9 @@ impl Partition {
         }
         read.nearer = replica.follower_holding(from, nearby);
         if from < high_watermark && read.nearer.is_none() {
-            let records = read_log(log, from, high_watermark, max_bytes, at_least_one);
+            let records = unless_spent(max_bytes, at_least_one, || {
+                log.read(from, high_watermark, max_bytes, at_least_one)
+            });
             let refuse = |error| Denial::Refuse(self.read_failed(&mut state, "read", &error));
             read.records = Some(records.map_err(refuse)?);
         }
@@ -208,7 +210,13 @@ impl Partition {
             if throttle.is_some_and(|throttle| !throttle.allows(now_ms)) {
                 read.verdict = Verdict::Refuse(ErrorCode::THROTTLING_QUOTA_EXCEEDED);
             } else {
-                match read_log(log, position.log_end, log.end(), max_bytes, max_bytes > 0) {
+                let from = position.log_end;
+                // An empty log may start within a batch, and must learn where that one begins.
+                let read_log = || match position.log_start < from {
+                    true => log.read_on(from, max_bytes, true),
+                    false => log.read(from, log.end(), max_bytes, true),
+                };
+                match unless_spent(max_bytes, false, read_log) {
                     Ok(records) => read.records = Some(records),
                     Err(error) => {
                         read.verdict = Verdict::Refuse(self.read_failed(state, "read", &error))
@@ -257,12 +265,13 @@ impl Partition {
         .await
     }
 
-    pub async fn run_search(
-        &self,
-        search: TimeSearch,
-    ) -> Result<Option<storage::Found>, ErrorCode> {
+    /// `None` if a segment was replaced under it, so that it must be planned anew.
+    pub async fn run_search(&self, search: TimeSearch) -> Option<Result<Option<Found>, ErrorCode>> {
         let found = self.commons.host.blocking(move || search.run()).await;
-        found.map_err(|error| self.read_failed(&mut self.state.lock(), "search", &error))
+        if found.as_ref().is_err_and(TimeSearch::is_outdated) {
+            return None;
+        }
+        Some(found.map_err(|error| self.read_failed(&mut self.state.lock(), "search", &error)))
     }
 }
 
@@ -279,15 +288,14 @@ impl FollowerRead {
     }
 }
 
-fn read_log(
-    log: &mut Log,
-    from: Offset,
-    below: Offset,
+/// Without room, a read only tells that there is more.
+fn unless_spent(
     max_bytes: usize,
     at_least_one: bool,
+    read: impl FnOnce() -> io::Result<Read>,
 ) -> io::Result<Read> {
     if max_bytes == 0 && !at_least_one {
         return Ok(Read::Ready(Slice { bytes: Bytes::new(), more: true }));
     }
-    log.read(from, below, max_bytes, at_least_one)
+    read()
 }

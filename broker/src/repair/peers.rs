@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use metadata::BrokerState;
 use protocol::node::{CopyBatches, CopyBatchesReply};
 use protocol::records::BatchHeader;
 use protocol::{BrokerId, LeaderEpoch, Offset};
@@ -18,18 +17,6 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_PATCH_BYTES: usize = 64 << 20;
 
 impl Repair {
-    /// `None` for a broker that is fenced, and so not worth waiting for.
-    fn peer(&self, id: BrokerId) -> Option<Peer> {
-        let (broker, view) = (&self.broker, self.broker.view.load());
-        let other = view.image.brokers.get(&id).filter(|it| it.state != BrokerState::Fenced)?;
-        Some(Peer::new(
-            broker.host.clone(),
-            broker.identity.clone(),
-            id,
-            other.node_address()?.clone(),
-        ))
-    }
-
     async fn ask(&self, peer: &mut Peer, request: &CopyBatches) -> Option<CopyBatchesReply> {
         let why = match peer.call(request, PATIENCE).await {
             Ok(reply) if !reply.error.is_error() && reply.next > request.from => {
@@ -44,7 +31,7 @@ impl Repair {
 
     /// What that broker has for the holes, in order. `None` if it is unknown.
     pub(super) async fn gather(&self, id: BrokerId, holes: &Holes) -> Option<Vec<Patch>> {
-        let (mut peer, mut patches, mut bytes) = (self.peer(id)?, Vec::new(), 0);
+        let (mut peer, mut patches, mut bytes) = (self.broker.peer(id)?, Vec::new(), 0);
         for (request, _) in &holes.wanted {
             let mut request = request.clone();
             while request.from < request.to && bytes < MAX_PATCH_BYTES {
@@ -69,7 +56,7 @@ impl Repair {
     ) -> Option<Option<(BrokerId, Patch)>> {
         let mut offers = Vec::new();
         for &id in peers {
-            let mut peer = self.peer(id)?;
+            let mut peer = self.broker.peer(id)?;
             let mut reply = self.ask(&mut peer, request).await?;
             // It may have given up the first of the offsets, and hold the rest.
             while reply.records.is_empty() && reply.next < request.to {
@@ -86,7 +73,7 @@ impl Repair {
 
     /// The leader verifies what it is asked for, and so finds its own damage.
     pub(super) async fn complain(&self, (leader, from): (BrokerId, Offset)) {
-        let Some(mut peer) = self.peer(leader) else { return };
+        let Some(mut peer) = self.broker.peer(leader) else { return };
         let (partition, leader_epoch) = (self.partition.name.partition, LeaderEpoch::NONE);
         let request = CopyBatches { partition, from, to: Offset(i64::MAX), leader_epoch };
         // A leader that knows of a hole there would not have sent records.

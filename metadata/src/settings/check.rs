@@ -2,7 +2,7 @@
 
 use protocol::{ErrorCode, Refusal};
 
-use super::key::{Key, Support, items};
+use super::key::{Key, Support};
 use super::report::shown;
 use super::table::{self, TOPIC};
 use super::{Overrides, SettingsError};
@@ -21,14 +21,6 @@ pub(super) fn accept(name: &str, key: &Key, text: &str) -> Result<String, Settin
     }
 }
 
-/// The warning for a cleanup policy that asks for compaction.
-pub(super) fn compaction_warning(name: &str, policy: &str) -> Option<String> {
-    let kept = if items(policy).any(|item| item == "delete") { " until retention" } else { "" };
-    items(policy)
-        .any(|item| item == "compact")
-        .then(|| format!("{name}={policy}: nothing is compacted yet; every record is kept{kept}"))
-}
-
 /// Checks a topic's own settings, and returns a warning for each one that has no effect here.
 pub fn check_topic_overrides(overrides: &Overrides) -> Result<Vec<String>, Refusal> {
     let invalid = |message: String| ErrorCode::INVALID_CONFIG.because(message);
@@ -41,11 +33,9 @@ pub fn check_topic_overrides(overrides: &Overrides) -> Result<Vec<String>, Refus
                 "Unknown topic config name: {name}; the nearest is {nearest}"
             )));
         };
-        let value = accept(name, key, text).map_err(|error| invalid(error.to_string()))?;
+        accept(name, key, text).map_err(|error| invalid(error.to_string()))?;
         if let Support::NoEffect(reason) = key.support {
             warnings.push(format!("{name} has no effect here: {reason}"));
-        } else if name == "cleanup.policy" {
-            warnings.extend(compaction_warning(name, &value));
         }
     }
     let number = |name: &str| overrides.get(name)?.trim().parse::<i64>().ok();

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use protocol::messages::{APPEND_CONFIG, ConfigEdit, DELETE_CONFIG, SET_CONFIG, SUBTRACT_CONFIG};
 use protocol::{ErrorCode, Refusal};
 
-use super::check::{accept, compaction_warning};
+use super::check::accept;
 use super::groups::ASSIGNMENT_INTERVAL;
 use super::key::{Kind, Support, items};
 use super::report::shown;
 use super::table::{self, BROKER, TOPIC};
-use super::{Layers, Overrides, connections};
+use super::{Layers, Overrides, cleaner, connections};
 
 const LEADER_RATE: &str = "leader.replication.throttled.rate";
 const FOLLOWER_RATE: &str = "follower.replication.throttled.rate";
@@ -52,6 +52,7 @@ pub fn check_broker_overrides(overrides: &Overrides) -> Result<Vec<String>, Refu
         let is_read_once = matches!(key.support, Support::Honoured(_))
             && ![LEADER_RATE, FOLLOWER_RATE, PRODUCER_EXPIRY].contains(&key.name)
             && key.name != ASSIGNMENT_INTERVAL
+            && !cleaner::KEYS.contains(&key.name)
             && !connections::KEYS.contains(&key.name);
         // The metadata log is no place for a secret that nothing uses.
         if !key.dynamic || is_read_once || key.kind == Kind::Password {
@@ -60,15 +61,13 @@ pub fn check_broker_overrides(overrides: &Overrides) -> Result<Vec<String>, Refu
             );
             return Err(ErrorCode::INVALID_REQUEST.because(why));
         }
-        let value = accept(name, key, text)
+        accept(name, key, text)
             .map_err(|error| ErrorCode::INVALID_CONFIG.because(error.to_string()))?;
         if let Support::NoEffect(reason) = table::support_of(key) {
             warnings.push(format!("{name} has no effect here: {reason}"));
         } else if connections::KEYS.contains(&key.name) {
             let reason = connections::idle_prefix(name, key);
             warnings.extend(reason.map(|reason| format!("{name} has no effect here: {reason}")));
-        } else if name == "log.cleanup.policy" {
-            warnings.extend(compaction_warning(name, &value));
         }
     }
     Ok(warnings)

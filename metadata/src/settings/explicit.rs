@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::check::{accept, compaction_warning};
+use super::check::accept;
 use super::key::Support;
 use super::report::shown;
 use super::table::{self, BROKER, TOPIC};
@@ -37,8 +37,6 @@ impl Settings {
             };
             if let Some(reason) = reason {
                 idle_by_reason.entry(reason).or_default().push(shown(&name));
-            } else if name == "log.cleanup.policy" {
-                notices.extend(compaction_warning(&name, &value).map(Notice::Warning));
             }
             values.insert(name, value);
         }

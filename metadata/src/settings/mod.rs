@@ -4,6 +4,7 @@
 //! because its value is a promise that we cannot keep.
 
 mod check;
+mod cleaner;
 mod connections;
 mod describe;
 mod disks;
@@ -23,6 +24,7 @@ mod topic;
 mod voters;
 
 pub use check::check_topic_overrides;
+pub use cleaner::{CleanerConfig, CompactionConfig};
 pub use connections::{ConnectionCap, ConnectionCaps};
 pub use describe::Query;
 pub use disks::DiskConfig;

@@ -14,7 +14,8 @@ pub(super) const MAX_INT: &str = "2147483647";
 pub(super) const MAX_LONG: &str = "9223372036854775807";
 
 pub(super) const ASSIGNORS: Support = NoEffect("an assignor runs where it is needed");
-pub(super) const COMPACTION: Support = NoEffect("nothing is compacted yet");
+pub(super) const CLEANER_BUFFERS: Support =
+    NoEffect("compaction sorts keys without a hash table, and sizes its reads itself");
 pub(super) const DELETION: Support =
     NoEffect("a dropped segment stays readable for as long as a reply holds it");
 pub(super) const DIRECTORIES: Support =

@@ -1,0 +1,92 @@
+//! Compaction in the background. Each replica compacts its own log, whatever its role.
+
+mod peers;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use metadata::settings::CleanerConfig;
+use storage::Next;
+use tokio::time::{Instant, sleep};
+
+use crate::Broker;
+use crate::partition::Partition;
+use crate::throttle::Throttle;
+use peers::Peers;
+
+const MIN_BACKOFF: Duration = Duration::from_millis(10);
+/// A change to a longer backoff is noticed within this time.
+const MAX_NAP: Duration = Duration::from_secs(1);
+const THROTTLED_NAP: Duration = Duration::from_millis(20);
+
+impl Broker {
+    fn cleaner_config(&self) -> CleanerConfig {
+        self.view.load().image.layers(&self.config).cleaner_config()
+    }
+
+    pub(crate) async fn compact_logs(&self) {
+        self.ready().await;
+        let throttle = Throttle::default();
+        loop {
+            let rested_from = Instant::now();
+            while let backoff = self.cleaner_config().backoff.max(MIN_BACKOFF)
+                && rested_from.elapsed() < backoff
+            {
+                sleep(backoff.saturating_sub(rested_from.elapsed()).min(MAX_NAP)).await;
+            }
+            let CleanerConfig { threads, buffer_bytes, .. } = self.cleaner_config();
+            if threads == 0 {
+                continue;
+            }
+            let partitions: Vec<Arc<Partition>> = {
+                let view = self.view.load();
+                let compacted = view.hosted.values().filter(|it| it.config.compaction.is_some());
+                compacted.map(|it| it.partition.clone()).collect()
+            };
+            let mut peers = Peers::new(self);
+            for partition in &partitions {
+                peers.clear_tombstones(partition).await;
+            }
+            drop(peers);
+            let compact = |partition| self.compact(partition, buffer_bytes / threads, &throttle);
+            stream::iter(partitions).for_each_concurrent(threads, compact).await;
+        }
+    }
+
+    /// Runs a pass, if one is due.
+    async fn compact(&self, partition: Arc<Partition>, buffer_bytes: usize, throttle: &Throttle) {
+        let Some(mut pass) = partition.plan_compaction(buffer_bytes) else {
+            return tokio::task::coop::consume_budget().await;
+        };
+        while self.await_turn(throttle).await && partition.wants_compaction() {
+            let (before_bytes, next);
+            before_bytes = pass.moved_bytes();
+            (next, pass) = self.host.blocking(move || (pass.step(), pass)).await;
+            throttle.charge((pass.moved_bytes() - before_bytes) as usize);
+            match next.inspect_err(|error| partition.compaction_failed(error)) {
+                Ok(Next::Step) => {}
+                Ok(Next::Install) => match partition.install_compacted(pass).await {
+                    Some(installed) => pass = installed,
+                    None => return,
+                },
+                Ok(Next::Nothing) | Err(_) => break,
+            }
+        }
+        // It removes its files, and frees its memory before the next pass takes any.
+        self.host.blocking(move || drop(pass)).await;
+        partition.relist(false);
+    }
+
+    /// False if compaction has been turned off.
+    async fn await_turn(&self, throttle: &Throttle) -> bool {
+        loop {
+            let (config, now_ms) = (self.cleaner_config(), self.host.clock.monotonic_ms());
+            throttle.set_rate(config.bytes_per_second, now_ms);
+            if config.threads == 0 || throttle.allows(now_ms) {
+                return config.threads > 0;
+            }
+            sleep(THROTTLED_NAP).await;
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! Compacted topics on real processes.
+#![allow(clippy::disallowed_methods, clippy::disallowed_types)]
+
+mod offsets;
+mod replicas;
+mod settings;
+#[path = "../support/mod.rs"]
+mod support;
+mod table;
