@@ -26,6 +26,16 @@ fn every_replica_keeps_the_last_value_of_each_key_in_every_codec() {
 }
 
 #[test]
+fn followers_learn_of_the_watermark_while_they_replace_segments() {
+    let table = Table::new(SEPARATE, &ALL, &EAGER_TOPIC);
+    // The news of each pair's end comes at about the time of the pass that its first batch causes.
+    for round in 0..30 {
+        table.write(&["a=first", "a=second"]);
+        table.await_shown(&ALL, &format!("{}:a=second", 2 * round + 1));
+    }
+}
+
+#[test]
 fn tombstones_stay_while_a_replica_is_away_and_it_is_prompted_when_it_is_back() {
     let mut table = Table::new(SEPARATE, &ALL, &EAGER_TOPIC);
     table.write(&["gone=1", "a=1"]);

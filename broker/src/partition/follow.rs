@@ -11,7 +11,7 @@ use storage::Flush;
 use tracing::{debug, info, warn};
 
 use super::received::verify;
-use super::{Epochs, Partition, State};
+use super::{Epochs, Partition, State, Whereabouts};
 
 /// Bounds a survey's reply. The controller needs those since another replica's last batch.
 const MAX_SURVEYED_EPOCHS: usize = 64;
@@ -70,6 +70,9 @@ impl Partition {
     pub fn follow(self: &Arc<Self>, leader: BrokerId, data: &ReplicaData) -> Followed {
         let mut received = verify(data);
         let state = &mut *self.state.lock();
+        if matches!(state.log, Whereabouts::Away) && !data.ends_fetch {
+            state.missed_news = Some(Box::new((leader, data.clone())));
+        }
         if state.admit(|_| Admission::Serve).is_err()
             || !state.replica.awaits(leader, &data.position)
         {
@@ -108,6 +111,15 @@ impl Partition {
                 debug!("{self}: broker {leader} answered a fetch with {error}");
                 Followed::Shortly
             }
+        }
+    }
+
+    /// A leader tells of its watermark only once, and that may have been while the log was away.
+    pub(super) fn take_missed_news(self: &Arc<Self>, state: &mut State) {
+        if let Some((leader, data)) = state.missed_news.take().map(|news| *news)
+            && state.replica.awaits(leader, &data.position)
+        {
+            self.store(state, &data, &[]);
         }
     }
 

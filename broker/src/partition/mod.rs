@@ -24,7 +24,8 @@ use std::task::{Poll, Waker};
 use controller_client::Refused;
 use parking_lot::Mutex;
 use protocol::messages::{EpochEnd, LeaderHint};
-use protocol::{ErrorCode, LeaderEpoch, Offset};
+use protocol::node::ReplicaData;
+use protocol::{BrokerId, ErrorCode, LeaderEpoch, Offset};
 use replication::{Admission, Assignment, Effects, History, Replica};
 use storage::{Log, LogName};
 
@@ -60,6 +61,8 @@ struct State {
     config: Arc<PartitionConfig>,
     /// Metadata that came while the log was away.
     deferred: Option<Assignment>,
+    /// Likewise, the last reply of a leader that was mere news.
+    missed_news: Option<Box<(BrokerId, ReplicaData)>>,
     subscribers: Vec<Subscriber>,
     /// Each is woken when the watermark reaches its offset, and by any change of role.
     waiters: Vec<(Offset, Waker)>,
@@ -183,6 +186,7 @@ impl Partition {
             damage: Damage::default(),
             config,
             deferred: None,
+            missed_news: None,
             subscribers: Vec::new(),
             waiters: Vec::new(),
             wakings: 0,
@@ -282,6 +286,7 @@ impl Partition {
                 replica.assign(assignment, now_ms, out);
             }
         });
+        self.take_missed_news(state);
     }
 
     /// Waits until `check` gives an answer. It is asked again when the watermark reaches `offset`,
