@@ -57,6 +57,28 @@ pub trait Admin: Request + Clone {
     }
 }
 
+/// Ends a dispatch table with the [`Admin`] requests that a broker forwards as they come. Brokers and
+/// controllers both take them from here, so that none is advertised and then refused.
+#[macro_export]
+macro_rules! with_forwarded_apis {
+    ($table:ident! { $($rows:tt)* }) => {
+        $table! {
+            $($rows)*
+            $crate::messages::CreatePartitionsRequest,
+            $crate::messages::AlterConfigsRequest,
+            $crate::messages::EditConfigsRequest,
+            $crate::messages::ElectLeadersRequest,
+            $crate::messages::ReassignRequest,
+            $crate::messages::ListReassignmentsRequest,
+            $crate::messages::UpdateFeaturesRequest,
+            $crate::messages::UnregisterBrokerRequest,
+            $crate::messages::DescribeQuorumRequest,
+            $crate::messages::AddRaftVoterRequest,
+            $crate::messages::RemoveRaftVoterRequest;
+        }
+    };
+}
+
 /// The start of a request, which is the same in every version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RequestHeader {

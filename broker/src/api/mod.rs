@@ -77,7 +77,7 @@ macro_rules! dispatch_table {
     };
 }
 
-dispatch_table! {
+protocol::with_forwarded_apis!(dispatch_table! {
     own:
         ProduceRequest,
         ReplicaFetch,
@@ -111,18 +111,7 @@ dispatch_table! {
         SurveyCompaction,
         SurveyLogs;
     forwarded:
-        CreatePartitionsRequest,
-        AlterConfigsRequest,
-        EditConfigsRequest,
-        ElectLeadersRequest,
-        ReassignRequest,
-        ListReassignmentsRequest,
-        UpdateFeaturesRequest,
-        UnregisterBrokerRequest,
-        DescribeQuorumRequest,
-        AddRaftVoterRequest,
-        RemoveRaftVoterRequest;
-}
+});
 
 impl Session for BrokerSession {
     const ROUTES: &'static [Route<Self>] = ROUTES;

@@ -67,7 +67,7 @@ macro_rules! dispatch_table {
     };
 }
 
-dispatch_table! {
+protocol::with_forwarded_apis!(dispatch_table! {
     own:
         Heartbeat,
         AwaitController,
@@ -88,20 +88,10 @@ dispatch_table! {
         Observe,
         HandOver;
     admin:
-        DescribeQuorumRequest,
-        AddRaftVoterRequest,
-        RemoveRaftVoterRequest,
+        // A broker forwards these two from handlers of its own.
         CreateTopicsRequest,
         DeleteTopicsRequest,
-        CreatePartitionsRequest,
-        AlterConfigsRequest,
-        EditConfigsRequest,
-        ElectLeadersRequest,
-        ReassignRequest,
-        ListReassignmentsRequest,
-        UpdateFeaturesRequest,
-        UnregisterBrokerRequest;
-}
+});
 
 impl ControllerSession {
     pub(crate) fn new(controller: Arc<Controller>) -> Self {
