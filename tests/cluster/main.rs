@@ -2,6 +2,7 @@
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod admin;
+mod api_versions;
 mod checks;
 mod container;
 mod dev;
