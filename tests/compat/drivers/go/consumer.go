@@ -6,6 +6,7 @@ import (
 	"log"
 	"sync"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
@@ -100,6 +101,10 @@ func (c *consumer) poll(open context.Context) bool {
 		c.report("records", records)
 	}
 	err := fetches.Err()
+	// A join gets this when its group changes protocol, from Kafka too, and is tried again.
+	if errors.Is(err, kerr.RebalanceInProgress) {
+		return true
+	}
 	if err != nil && open.Err() == nil {
 		c.report("error", describe(err))
 	}
