@@ -36,7 +36,8 @@ pub fn keyed(words: &str, timestamp: i64, codec: Codec) -> Batch<'static> {
             offset_delta: delta,
             key: key.map(str::as_bytes),
             value: Some(value.as_bytes()).filter(|value| !value.is_empty()),
-            headers: b"\x02\x02h\x02v",
+            // Like most, the batch then ends in a zero, which recovery counts on to tell a tear.
+            headers: b"\x02\x02h\x00",
         }
     });
     let mut batch = Batch::build(timestamp, &Vec::from_iter(records), codec.into()).unwrap();

@@ -241,7 +241,7 @@ impl Run {
         }
         self.start(false);
         assert!(self.log.start() <= start && self.log.end() >= self.durable_end);
-        assert!(self.log.holes().is_empty());
+        assert_eq!(self.log.holes(), []);
         assert!(loses_power || self.log.end() >= self.committed);
         // What the power took is lost for good, and a replica that has it is cut.
         self.forget_what_is_cut();
