@@ -7,9 +7,10 @@ use std::ops::Range;
 use protocol::records::{Batch, BatchHeader, NO_TIMESTAMP};
 use protocol::{LeaderEpoch, Offset};
 
+use super::reader::Reader;
 use super::sorter::Sorter;
 use super::survey::{Mark, is_untouchable};
-use super::{Plan, Reader, STEP_BYTES, Source, overtaken};
+use super::{Plan, STEP_BYTES, Source, overtaken};
 use crate::draft::Draft;
 use crate::encoding::damage;
 use crate::holes::StandIn;

@@ -12,6 +12,7 @@
 
 mod merge;
 mod progress;
+mod reader;
 mod sorter;
 mod survey;
 
@@ -22,7 +23,6 @@ use std::sync::Arc;
 
 use host::files::File;
 use protocol::Offset;
-use protocol::records::{Batch, BatchHeader};
 use tracing::info;
 
 pub use merge::Merge;
@@ -34,11 +34,10 @@ use survey::Survey;
 
 use crate::chore::Save;
 use crate::directory::Directory;
-use crate::encoding::{damage, is_full_disk};
+use crate::encoding::is_full_disk;
 use crate::epochs::Epochs;
-use crate::holes::StandIn;
 use crate::names::FileName;
-use crate::segment::{Piece, Segment, Tidying, Walk};
+use crate::segment::{Segment, Tidying};
 use crate::{Flush, LogConfig};
 
 /// About what a step reads and writes, so that a pass can be paced and stopped.
@@ -273,43 +272,5 @@ impl Plan {
     fn enter(&self) -> io::Result<parking_lot::MutexGuard<'_, ()>> {
         let gate = self.directory.enter();
         gate.filter(|_| self.directory.generation() == self.generation).ok_or_else(overtaken)
-    }
-}
-
-/// Gives a segment's batches, each verified, and fails at the first damage.
-struct Reader {
-    segment: Segment,
-    walk: Walk,
-}
-
-impl Reader {
-    /// `None` if the segment has left the log.
-    fn open(segment: &Segment, epochs: &Epochs) -> io::Result<Option<Self>> {
-        let walk = segment.walk(segment.summary.base, epochs.clone())?;
-        Ok(walk.map(|walk| Self { segment: segment.clone(), walk }))
-    }
-
-    fn advance(&mut self) -> io::Result<Option<BatchHeader>> {
-        let why = match self.walk.advance()? {
-            None => return Ok(None),
-            Some(Piece::Damage(found)) => found.why,
-            Some(Piece::Batch(it)) if StandIn::of(&it) == Some(StandIn::Hole) => {
-                "it has a hole".into()
-            }
-            Some(Piece::Batch(header)) => return Ok(Some(header)),
-        };
-        Err(self.damage(why))
-    }
-
-    /// The batch that was just passed. Its bytes may have been read anew, so it is verified again.
-    fn batch(&mut self, header: &BatchHeader) -> io::Result<Batch<'_>> {
-        let file = &self.segment.file;
-        let batch = Batch::parse(self.walk.bytes_of(header)?);
-        let batch = batch.ok().filter(|it| it.header == *header && it.verify().is_ok());
-        batch.ok_or_else(|| file.suspect(damage(&file.path(), "two reads differ")))
-    }
-
-    fn damage(&self, why: String) -> io::Error {
-        self.segment.file.suspect(damage(&self.segment.file.path(), why))
     }
 }

@@ -8,8 +8,9 @@ use protocol::records::{Batch, BatchHeader, HEADER_BYTES};
 use siphasher::sip128::SipHasher13;
 
 use super::progress::Due;
+use super::reader::Reader;
 use super::sorter::Sorter;
-use super::{Plan, Reader, STEP_BYTES, Source};
+use super::{Plan, STEP_BYTES, Source};
 use crate::holes::StandIn;
 use crate::producers::REMEMBERED_BATCHES;
 
