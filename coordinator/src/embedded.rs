@@ -37,6 +37,12 @@ pub fn decode<T: Wire>(bytes: &Bytes) -> Option<T> {
     Reader::new(bytes.slice(2..), version, false).read().ok()
 }
 
+/// Reads only what version 0 has: some clients claim a later one, and leave out its fields.
+pub fn subscribed_topics(bytes: &Bytes) -> Option<Vec<String>> {
+    version_of(bytes)?;
+    Reader::new(bytes.slice(2..), 0, false).read().ok().map(|it: Subscription| it.topics)
+}
+
 /// In the version of the subscription that the member sent.
 pub fn encode_assignment(
     partitions: impl Iterator<Item = PartitionId>,

@@ -17,7 +17,7 @@ use protocol::messages::{GroupProtocol, JoinGroupReply, JoinGroupRequest, SyncGr
 pub use join::{FIRST_VERSION_WITH_INVITATION, reason};
 
 use crate::deadlines::{Deadlines, earliest};
-use crate::embedded::{self, CONSUMER, Subscription};
+use crate::embedded::{self, CONSUMER};
 use crate::tally::Tally;
 use crate::{Name, Step, Ticket};
 
@@ -161,7 +161,7 @@ impl Classic {
         let mut topics = BTreeSet::new();
         for member in self.members.values() {
             let first = member.protocols.first().filter(|_| self.protocol_type == CONSUMER)?;
-            topics.extend(embedded::decode::<Subscription>(&first.metadata)?.topics);
+            topics.extend(embedded::subscribed_topics(&first.metadata)?);
         }
         Some(topics)
     }

@@ -146,6 +146,23 @@ fn an_operator_deletes_only_what_no_member_uses() {
 }
 
 #[test]
+fn a_subscription_that_lacks_the_fields_of_its_version_still_names_its_topics() {
+    let (world, mut a) = (&mut World::new(""), Classic::default());
+    world.grow_topic("other", 1);
+    assert_eq!(["t", "other"].map(|topic| world.commit(OUTSIDER, topic, 0, 1)), [OK; 2]);
+    let mut join = a.join_request();
+    // Version 1, the topic `t` and no user data, but no list of owned partitions.
+    join.protocols[0].metadata = b"\0\x01\0\0\0\x01\0\x01t\xff\xff\xff\xff"[..].into();
+    a.send_join(world, &join, 3);
+    assert_eq!(a.poll(world), Some(OK));
+    let topics =
+        ["t", "other"].map(|name| TopicPartitions { name: name.into(), partitions: vec![0] });
+    let request = OffsetDeleteRequest { group_id: GROUP.into(), topics: topics.into() };
+    world.step(|groups, step| groups.delete_offsets(&request, step)).unwrap();
+    assert_eq!(world.offsets(), ["t-0@1"]);
+}
+
+#[test]
 fn many_tombstones_are_spread_over_batches_that_fit() {
     let world = &mut World::new("");
     world.grow_topic("t", 200);
