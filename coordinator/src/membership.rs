@@ -167,7 +167,7 @@ impl Group {
         let mut unfinished_epoch = None;
         if request.member_epoch == JOINING_EPOCH {
             step.check_writable()?;
-            unfinished_epoch = self.upgrade(step)?;
+            unfinished_epoch = self.upgrade(request, step)?;
         }
         let Membership::Consumer(consumer) = &mut self.membership else {
             let why = format!("There is no consumer group {}.", self.id);

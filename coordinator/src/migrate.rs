@@ -5,10 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use protocol::messages::ConsumerHeartbeatRequest;
 use protocol::{ErrorCode, PartitionId, Refusal};
 
 use crate::classic::{Classic, Phase};
-use crate::consumer::{Consumer, Holding, Stage, profile_of};
+use crate::consumer::{Consumer, Holding, Stage, check_room, profile_of};
 use crate::embedded::{self, Assignment, CONSUMER, Subscription};
 use crate::groups::{Group, Membership};
 use crate::stored::{ClassicTerms, Profile};
@@ -17,12 +18,24 @@ use crate::{Name, Step};
 impl Group {
     /// Makes it a consumer group, if it is not one. If that cuts a rebalance short, it returns the
     /// epoch that the group must not stay in.
-    pub fn upgrade(&mut self, step: &mut Step<'_>) -> Result<Option<i32>, Refusal> {
+    pub fn upgrade(
+        &mut self,
+        joiner: &ConsumerHeartbeatRequest,
+        step: &mut Step<'_>,
+    ) -> Result<Option<i32>, Refusal> {
         let Membership::Classic(classic) = &mut self.membership else { return Ok(None) };
         let members = convert(classic, step).map_err(|why| {
             let why = format!("Group {} cannot leave the classic protocol: {why}.", self.id);
             ErrorCode::GROUP_ID_NOT_FOUND.because(why)
         })?;
+        // To refuse the joiner afterwards would take the group back, through a rebalance.
+        let is_its_place = |(id, profile, _): &(Name, Profile, Holding)| {
+            **id == *joiner.member_id
+                || (joiner.instance_id.is_some() && profile.instance_id == joiner.instance_id)
+        };
+        if !members.iter().any(is_its_place) {
+            check_room(members.len(), step)?;
+        }
         if !members.is_empty() {
             step.note(&self.id, "moving to the consumer protocol, as a member speaks it");
         }

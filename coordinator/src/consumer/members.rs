@@ -29,6 +29,16 @@ impl Seat {
     }
 }
 
+/// For one more member.
+pub fn check_room(member_count: usize, step: &Step<'_>) -> Result<(), Refusal> {
+    let most = step.config.max_consumer_size;
+    if member_count < most {
+        return Ok(());
+    }
+    let why = format!("The group has its most members, {most}.");
+    Err(ErrorCode::GROUP_MAX_SIZE_REACHED.because(why))
+}
+
 impl Consumer {
     /// A member's id, if the instance id that came with it is still its own.
     pub(super) fn identify(
@@ -51,12 +61,9 @@ impl Consumer {
 
     /// For a member that joins, and takes no other's place.
     pub(super) fn seat_for(&self, id: Name, step: &Step<'_>) -> Result<Seat, Refusal> {
-        let most = step.config.max_consumer_size;
         match self.members.contains_key(&id) {
             true => Ok(Seat::Own(id)),
-            false if self.members.len() < most => Ok(Seat::New(id)),
-            false => Err(ErrorCode::GROUP_MAX_SIZE_REACHED
-                .because(format!("The group has its most members, {most}."))),
+            false => check_room(self.members.len(), step).map(|()| Seat::New(id)),
         }
     }
 

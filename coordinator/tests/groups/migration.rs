@@ -68,6 +68,20 @@ fn a_static_member_upgrades_unnoticed_and_can_go_back() {
 }
 
 #[test]
+fn a_full_group_upgrades_only_for_a_joiner_that_takes_a_static_members_place() {
+    let world = &mut World::new("group.consumer.max.size=2");
+    let [a, b] = classic_group(world, [Classic::with_instance("a"), Classic::default()]);
+    let written = world.log.len();
+    for mut joiner in [Consumer::new("new"), Consumer::with_instance("new", "c")] {
+        assert_eq!(joiner.heartbeat(world).error, ErrorCode::GROUP_MAX_SIZE_REACHED);
+        assert_eq!((b.heartbeat(world), &*world.state()), (OK, "classic Stable"));
+    }
+    assert_eq!(world.log.len(), written);
+    let mut upgraded = Consumer::with_instance("new", "a");
+    assert_eq!((upgraded.heartbeat(world).error, &upgraded.owned), (OK, &a.owned));
+}
+
+#[test]
 fn an_empty_group_takes_either_protocol_whatever_the_policy() {
     let world = &mut World::new("group.consumer.migration.policy=disabled");
     let [old] = classic_group(world, [Classic::default()]);
