@@ -5,6 +5,7 @@
 //! appended before that lock is let go. Its reply then waits for the watermark. Each shard has one
 //! task, which loads it and keeps its time.
 
+mod assignors;
 mod commit;
 mod shard;
 mod term;
@@ -22,6 +23,7 @@ use protocol::{ErrorCode, TopicId};
 use tokio::time::Instant;
 use tracing::warn;
 
+use assignors::Assignors;
 pub use commit::Decided;
 use shard::Shard;
 
@@ -32,6 +34,7 @@ pub struct GroupCoordinator {
     layout: ArcSwap<Layout>,
     /// Held while the offsets topic is made.
     creation: tokio::sync::Mutex<topic::Creation>,
+    assignors: Arc<Assignors>,
 }
 
 /// What follows from one metadata image.
@@ -50,7 +53,11 @@ impl GroupCoordinator {
         let config = Arc::new(image.layers(node).groups_config());
         config.warnings.iter().for_each(|warning| warn!("{warning}"));
         let layout = Layout { image, config, partition_count: 0, shards: BTreeMap::new() };
-        Self { layout: ArcSwap::from_pointee(layout), creation: Default::default() }
+        Self {
+            layout: ArcSwap::from_pointee(layout),
+            creation: Default::default(),
+            assignors: Arc::new(Assignors::new()),
+        }
     }
 
     fn shard_of(&self, group_id: &str) -> Result<Arc<Shard>, ErrorCode> {

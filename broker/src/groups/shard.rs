@@ -189,10 +189,18 @@ impl Shard {
 
     /// Runs an assignor off the workers, and without the lock.
     fn assign(self: &Arc<Self>, broker: &Broker, assignment: Assignment) {
-        let (shard, assigned) = (self.clone(), broker.host.blocking(|| assignment.run()));
+        let (shard, host) = (self.clone(), broker.host.clone());
+        let (assignors, group_id) = (broker.groups.assignors.clone(), assignment.group_id());
+        let run = async move {
+            match assignment.is_awaited() {
+                true => Some(host.blocking(|| assignment.run()).await),
+                false => None,
+            }
+        };
         tokio::spawn(async move {
-            let assigned = assigned.await;
-            if let State::Loaded(loaded) = &mut *shard.state.lock() {
+            if let Some(assigned) = assignors.in_turn(group_id, run).await
+                && let State::Loaded(loaded) = &mut *shard.state.lock()
+            {
                 loaded.groups.note_assigned(assigned);
                 shard.advance_alarm(loaded);
             }

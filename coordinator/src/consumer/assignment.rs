@@ -53,6 +53,15 @@ impl Run {
 }
 
 impl Assignment {
+    pub fn group_id(&self) -> Name {
+        self.group_id.clone()
+    }
+
+    /// If not, its group has let go of the run, and would drop the result.
+    pub fn is_awaited(&self) -> bool {
+        Arc::strong_count(&self.run.0) > 1
+    }
+
     pub fn run(self) -> Assigned {
         let targets = assign(self.assignor, &self.problem());
         Assigned { group_id: self.group_id, run: self.run, targets }

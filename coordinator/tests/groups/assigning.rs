@@ -77,3 +77,15 @@ fn a_result_waits_until_it_can_be_written() {
     world.pass(0);
     assert_eq!(targets(world), ("a:2 b:2".into(), 0));
 }
+
+#[test]
+fn a_run_is_awaited_until_its_group_lets_go_of_it() {
+    let world = &mut World::new("");
+    world.assigns_slowly = true;
+    for id in ["a", "b"] {
+        Consumer::new(id).heartbeat(world);
+    }
+    assert!(world.assignments[0].is_awaited());
+    world.fail_over();
+    assert_eq!(Vec::from_iter(world.assignments.iter().map(|it| it.is_awaited())), [false, true]);
+}
