@@ -47,6 +47,12 @@ pub fn measure(cluster: &Cluster, options: &Options, report: &mut Report) {
     let wide = cluster.create_topic("wide", options.groups.partitions, 1);
     commits(cluster, (&narrow, &wide), options, report);
     for protocol in [Protocol::Consumer, Protocol::Classic] {
+        // Commits have warmed up neither a join nor anything of the classic protocol.
+        let mut unmeasured =
+            Group::find(cluster, &format!("{protocol:?}-warm-up"), protocol, &wide);
+        unmeasured.grow(options.groups.members);
+        unmeasured.grow(1);
+        drop(unmeasured);
         for round in 0..options.rounds {
             let id = format!("{protocol:?}-{round}");
             let mut group = Group::find(cluster, &id, protocol, &wide);
