@@ -66,6 +66,8 @@ pub struct History {
     pub isr: Vec<i32>,
     /// Each replica's log below the watermark. The leader's is the final log.
     pub replicas: BTreeMap<i32, Vec<Entry>>,
+    /// Only for a compacted partition: the offsets at which keys have their last values.
+    pub last_values: Option<Vec<i64>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,10 +88,14 @@ pub enum Fault {
     ReplicaDiffers { replica: i32, leaders: Option<Entry>, own: Option<Entry> },
     EndMovedBack { from: i64, to: i64 },
     OutOfIsr { replica: i32 },
+    LastValueLost { replica: i32, offset: i64 },
 }
 
 impl History {
     pub fn faults(&self) -> Vec<Fault> {
+        if let Some(last_values) = &self.last_values {
+            return self.faults_despite_compaction(last_values);
+        }
         let log = self.replicas.get(&self.leader).map_or(&[][..], Vec::as_slice);
         let mut faults = Vec::new();
         let offsets = self.check_log(log, &mut faults);
@@ -99,9 +105,28 @@ impl History {
         faults
     }
 
+    /// Each replica may lack other records than its neighbour, so each counts as one more consumer.
+    fn faults_despite_compaction(&self, last_values: &[i64]) -> Vec<Fault> {
+        let (mut all, mut faults) = (self.clone(), Vec::new());
+        for (&replica, log) in &self.replicas {
+            let seen = log.iter().map(|it| Sighting { offset: it.offset, record: it.record });
+            all.consumed.push(seen.collect());
+            let is_lost =
+                |&&at: &&i64| at >= self.log_start && log.iter().all(|it| it.offset != at);
+            let lost = last_values.iter().filter(is_lost);
+            faults.extend(lost.map(|&offset| Fault::LastValueLost { replica, offset }));
+        }
+        faults.extend(all.contradictions());
+        faults.retain(|fault| !matches!(fault, Fault::ConsumerJumped { from, to } if to > from));
+        let fallen = self.visible_ends.windows(2).filter(|ends| ends[1] < ends[0]);
+        faults.extend(fallen.map(|ends| Fault::EndMovedBack { from: ends[0], to: ends[1] }));
+        faults
+    }
+
     /// For a partition that was deleted: what the clients saw must fit into one log.
     pub fn contradictions(&self) -> Vec<Fault> {
         let seen = self.acknowledged.iter().chain(self.consumed.iter().flatten());
+        let seen = seen.filter(|seen| seen.offset >= self.log_start);
         let by_offset = BTreeMap::from_iter(seen.map(|seen| (seen.offset, seen.record)));
         let entry = |(offset, record)| Entry { offset, leader_epoch: -1, record };
         let mut faults = Vec::new();
@@ -221,6 +246,9 @@ impl fmt::Display for Fault {
                 write!(out, "the visible end moved back from {from} to {to}")
             }
             Self::OutOfIsr { replica } => write!(out, "replica {replica} is not back in the ISR"),
+            Self::LastValueLost { replica, offset } => {
+                write!(out, "replica {replica} lacks offset {offset}, the last value of its key")
+            }
         }
     }
 }

@@ -164,3 +164,19 @@ fn the_alarms_are_in_the_products_words() {
         assert!(sources.iter().any(|source| source.contains(alarm)), "{alarm}");
     }
 }
+
+#[test]
+fn a_compacted_log_may_lack_any_record_but_a_last_value() {
+    let mut history = History {
+        acknowledged: vec![at(0, A0), at(1, B0), at(2, A1)],
+        consumed: vec![vec![at(0, A0), at(2, A1)]],
+        last_values: Some(vec![2]),
+        ..ending_in(&[A0, B0, A1])
+    };
+    history.replicas.insert(1, vec![entry(2, A1)]);
+    assert_eq!(history.faults(), []);
+    history.replicas.insert(3, vec![entry(1, B0)]);
+    assert_eq!(history.faults(), [Fault::LastValueLost { replica: 3, offset: 2 }]);
+    history.replicas.insert(3, vec![entry(2, A1), entry(3, B0)]);
+    assert!(history.faults().contains(&Fault::Duplicated { record: B0, first_at: 1, again_at: 3 }));
+}

@@ -224,6 +224,8 @@ impl Drop for Cluster {
     fn drop(&mut self) {
         for machine in self.machines.values_mut() {
             machine.process.take().into_iter().for_each(|it| it.end(&self.network, false));
+            // A node's parts point at each other and so outlive it, and they point at the disk.
+            machine.disk.wipe();
         }
     }
 }

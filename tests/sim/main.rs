@@ -6,6 +6,7 @@ mod cluster;
 mod cues;
 mod dice;
 mod faults;
+mod groups;
 #[path = "../history/mod.rs"]
 mod history;
 mod machine;

@@ -9,6 +9,7 @@ use crate::clients::{Desk, Pace, Workload};
 use crate::cluster::Cluster;
 use crate::dice::Random;
 use crate::faults::Nemesis;
+use crate::groups::{self, Group};
 use crate::setup::{FLEETING, Setup};
 use crate::trace::{self, Trace};
 
@@ -19,6 +20,7 @@ const HEALING_BOUND_MS: u64 = 30_000;
 struct Run {
     cluster: Cluster,
     workload: Workload,
+    groups: Vec<Arc<Group>>,
     nemesis: Nemesis,
 }
 
@@ -30,7 +32,8 @@ pub fn run(seed: u64, is_verbose: bool) -> Trace {
         let cluster = Cluster::new(setup, random.fork());
         let workload = Workload::new(&cluster, random.fork());
         let nemesis = Nemesis::new(workload.office.clone(), random.fork());
-        let _ = Run { cluster, workload, nemesis }.play();
+        let groups = groups::start(&cluster, &workload.office, random.fork());
+        let _ = Run { cluster, workload, groups, nemesis }.play();
     })
 }
 
@@ -56,6 +59,10 @@ impl Run {
                 "a write to {} is never acknowledged",
                 run.cluster.oracle.name_of(busy.id)
             ))
+        })?;
+        let commits = Vec::from_iter(self.groups.iter().map(|group| group.next_commit()));
+        self.wait(|run| {
+            run.groups.iter().zip(&commits).find_map(|(it, &from)| it.unsettled(from))
         })?;
         self.wait(|run| run.desks().find_map(|desk| run.unread(desk)))?;
         for desk in Vec::from_iter(self.desks().cloned()) {
@@ -151,6 +158,7 @@ impl Run {
             let (desk, range) = (desk.clone(), oracle.promised(id));
             let (mut history, is_reading, is_read) =
                 (desk.history.lock().clone(), is_reading.clone(), is_read.clone());
+            history.last_values = oracle.last_values(id);
             let name = name.clone();
             run.cluster.clients.spawn(async move {
                 let mut replicas = BTreeMap::new();

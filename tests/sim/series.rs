@@ -20,7 +20,7 @@ const REAL_PATIENCE: Duration = Duration::from_secs(600);
 const REPLAY_INTERVAL: u64 = 50;
 
 /// Counts which show that faults took effect, and that checks had something to check.
-const EFFECTS: [&str; 9] = [
+const EFFECTS: [&str; 14] = [
     "failed syncs",
     "other failed disk calls",
     "calls refused by a full disk",
@@ -30,6 +30,11 @@ const EFFECTS: [&str; 9] = [
     "settings changed",
     "partitions added",
     "reassignments called off",
+    "compacted logs checked",
+    "members: Classic",
+    "members: Consumer",
+    "commits of former members refused",
+    "reads of committed offsets checked",
 ];
 
 #[derive(Default)]

@@ -1,5 +1,7 @@
 //! What a seed decides before its run starts: nodes, settings, topics and load.
 
+use protocol::messages::OFFSETS_TOPIC;
+
 use crate::dice::Random;
 
 pub const BROKER_PORT: u16 = 9092;
@@ -8,9 +10,19 @@ const CONTROLLER_PORT: u16 = 9093;
 /// Topics are known by what may be done to them.
 pub const KEPT: &str = "kept";
 /// Its start moves, by retention and by DeleteRecords.
-pub const TRIMMED: &str = "trimmed";
+const TRIMMED: &str = "trimmed";
 /// It is deleted and made again.
 pub const FLEETING: &str = "fleeting";
+const COMPACTED: &str = "compacted";
+const COMPACTED_AND_TRIMMED: &str = "compacted-and-trimmed";
+
+pub fn is_trimmed(topic: &str) -> bool {
+    [TRIMMED, COMPACTED_AND_TRIMMED].contains(&topic)
+}
+
+pub fn is_compacted(topic: &str) -> bool {
+    [COMPACTED, COMPACTED_AND_TRIMMED, OFFSETS_TOPIC].contains(&topic)
+}
 
 #[derive(Clone, Debug)]
 pub struct Setup {
@@ -27,6 +39,8 @@ pub struct Setup {
     pub has_retention: bool,
     /// Each with its number of partitions.
     pub topics: Vec<(&'static str, i32)>,
+    /// `None` in a run without groups.
+    pub group_session_ms: Option<u64>,
     node_settings: Vec<String>,
     pub max_latency_ms: u64,
     pub window_bytes: usize,
@@ -52,6 +66,12 @@ impl Setup {
         topics.extend(
             [TRIMMED, FLEETING].map(|name| (name, 1)).into_iter().filter(|_| random.percent(35)),
         );
+        let group_session_ms = random.percent(35).then(|| random.spread(800, 4000));
+        let mut node_settings = draw_node_settings(random);
+        node_settings.extend(group_session_ms.map_or(vec![], |it| draw_group_settings(it, random)));
+        if group_session_ms.is_some() || random.percent(15) {
+            topics.push((random.pick(&[COMPACTED, COMPACTED, COMPACTED_AND_TRIMMED]), 1));
+        }
         Self {
             node_count: *brokers.iter().chain(voters).max().unwrap(),
             brokers: brokers.to_vec(),
@@ -62,7 +82,8 @@ impl Setup {
             is_durable: least_min_isr > 1 && random.percent(10),
             has_retention: random.percent(50),
             topics,
-            node_settings: draw_node_settings(random),
+            group_session_ms,
+            node_settings,
             max_latency_ms: random.pick(&[1, 1, 2, 4, 12]),
             window_bytes: random.pick(&[600, 1 << 16, 1 << 16, 1 << 16]),
             client_patience_ms: random.spread(400, 6000),
@@ -113,7 +134,17 @@ impl Setup {
             ("compression.type", random.pick(&["producer", "producer", "lz4"]).into()),
             ("message.timestamp.type", random.pick(&["CreateTime", "LogAppendTime"]).into()),
         ];
-        if topic == TRIMMED && self.has_retention {
+        if is_compacted(topic) {
+            let policy = if is_trimmed(topic) { "compact,delete" } else { "compact" };
+            settings.extend([
+                ("cleanup.policy", policy.into()),
+                ("delete.retention.ms", random.pick(&[0, 300, 3000]).to_string()),
+                ("min.cleanable.dirty.ratio", random.pick(&["0.01", "0.5"]).into()),
+                ("min.compaction.lag.ms", random.pick(&[0, 0, 700]).to_string()),
+                ("max.compaction.lag.ms", random.pick(&[1500, i64::MAX]).to_string()),
+            ]);
+        }
+        if is_trimmed(topic) && self.has_retention {
             settings.push(("retention.bytes", random.pick(&[-1, 0, 0, 3000]).to_string()));
             settings.push(("retention.ms", random.pick(&[-1, -1, 1500]).to_string()));
         }
@@ -132,6 +163,8 @@ fn draw_node_settings(random: &mut Random) -> Vec<String> {
         ("metadata.log.max.record.bytes.between.snapshots", 70, random.spread(300, 8000)),
         ("leader.imbalance.check.interval.seconds", 30, random.between(1, 5)),
         ("log.retention.check.interval.ms", 100, random.spread(200, 2000)),
+        ("log.cleaner.backoff.ms", 100, random.spread(50, 1600)),
+        ("log.cleaner.dedupe.buffer.size", 50, random.pick(&[400, 2000])),
         ("log.scrub.interval.ms", 100, random.spread(1000, 4000)),
         ("log.initial.task.delay.ms", 100, random.spread(1, 1000)),
         ("controller.quorum.request.timeout.ms", 30, random.spread(200, 2000)),
@@ -152,4 +185,22 @@ fn draw_node_settings(random: &mut Random) -> Vec<String> {
     }
     settings.extend(random.percent(8).then(|| "leader.promotion.truncation.enable=false".into()));
     settings
+}
+
+fn draw_group_settings(session_ms: u64, random: &mut Random) -> Vec<String> {
+    let numbers = [
+        ("offsets.topic.num.partitions", random.pick(&[1, 1, 2])),
+        // Left to itself, the topic starts on the brokers that there are, which may be too few.
+        ("offsets.topic.replication.factor", 3),
+        ("offsets.commit.timeout.ms", random.pick(&[300, 5000])),
+        ("offsets.load.buffer.size", random.pick(&[1, 2000, 1 << 20])),
+        ("group.initial.rebalance.delay.ms", random.pick(&[0, 300])),
+        ("group.min.session.timeout.ms", session_ms),
+        ("group.consumer.min.session.timeout.ms", session_ms),
+        ("group.consumer.session.timeout.ms", session_ms),
+        ("group.consumer.min.heartbeat.interval.ms", session_ms / 3),
+        ("group.consumer.heartbeat.interval.ms", session_ms / 3),
+        ("group.consumer.assignment.interval.ms", random.pick(&[0, 200, 1000])),
+    ];
+    numbers.map(|(key, value)| format!("{key}={value}")).into()
 }

@@ -1,6 +1,7 @@
 //! Clients, which speak Kafka's protocol and know only what it tells them.
 
 mod connection;
+mod keyed;
 mod reader;
 mod writer;
 
@@ -10,8 +11,9 @@ use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use host::{Host, Watch};
+use metadata::Image;
 use parking_lot::Mutex;
-use protocol::messages::{MetadataPartition, MetadataRequest, MetadataRequestTopic};
+use protocol::messages::{MetadataPartition, MetadataRequest, MetadataRequestTopic, OFFSETS_TOPIC};
 use protocol::{PartitionId, Request};
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
@@ -21,7 +23,7 @@ use crate::dice::Random;
 use crate::history::History;
 use crate::setup::FLEETING;
 use crate::trace;
-use connection::Connection;
+pub use connection::Connection;
 pub use reader::EARLIEST;
 
 /// Most writes come around the faults, where they matter.
@@ -38,16 +40,18 @@ pub enum Pace {
 /// What all clients share.
 pub struct Office {
     host: Host,
-    brokers: Vec<i32>,
-    patience: Duration,
+    pub brokers: Vec<i32>,
+    pub patience: Duration,
     pub pace: Watch<Pace>,
-    next_writer: AtomicU32,
+    pub next_client: AtomicU32,
+    /// The oracle's, for what groups would otherwise ask the brokers all the time.
+    pub image: Mutex<Image>,
     /// Only these may ever send a damaged batch.
     pub corrupted: Mutex<BTreeSet<i32>>,
 }
 
 impl Office {
-    async fn connect(&self, broker: i32) -> Option<Connection> {
+    pub async fn connect(&self, broker: i32) -> Option<Connection> {
         Connection::open(&self.host, broker, self.patience).await
     }
 
@@ -128,7 +132,8 @@ impl Workload {
             brokers: cluster.setup.brokers.clone(),
             patience: Duration::from_millis(cluster.setup.client_patience_ms),
             pace: Watch::default(),
-            next_writer: 0.into(),
+            next_client: 0.into(),
+            image: Mutex::default(),
             corrupted: Mutex::default(),
         });
         Self { office, desks: BTreeMap::new(), metadata_offset: 0, random }
@@ -140,6 +145,7 @@ impl Workload {
         if std::mem::replace(&mut self.metadata_offset, image.offset) == image.offset {
             return;
         }
+        *self.office.image.lock() = image.clone();
         for (_, (desk, tasks)) in self.desks.extract_if(.., |&id, _| image.partition(id).is_none())
         {
             if desk.topic != FLEETING {
@@ -152,7 +158,7 @@ impl Workload {
             trace::count("topics deleted", 1);
             desk.count_acknowledged();
         }
-        for topic in image.topics.values() {
+        for topic in image.topics.values().filter(|topic| &*topic.name != OFFSETS_TOPIC) {
             for (id, _) in topic.each_partition() {
                 if !self.desks.contains_key(&id) {
                     self.open_desk(cluster, id, &topic.name);

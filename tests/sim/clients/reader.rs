@@ -10,10 +10,10 @@ use protocol::messages::{
 use protocol::records::{Records, batches};
 use protocol::{BrokerId, ErrorCode, LeaderEpoch, Offset};
 
-use super::{Connection, Desk, Pace};
+use super::{Connection, Desk, Pace, keyed};
 use crate::dice::Random;
-use crate::history::{Entry, RecordId, Sighting};
-use crate::setup::TRIMMED;
+use crate::history::{Entry, Sighting};
+use crate::setup::is_trimmed;
 use crate::trace;
 
 const LATEST: i64 = -1;
@@ -41,14 +41,14 @@ impl Desk {
         error.is_error()
     }
 
-    /// It ends before a batch whose checksum is wrong, as a real consumer would.
+    /// Also returns where to go on, which is before a batch whose checksum is wrong.
     async fn fetch(
         &self,
         replica: &mut Connection,
         current_leader_epoch: LeaderEpoch,
         from: i64,
         max_bytes: i32,
-    ) -> Option<Result<Vec<Entry>, ErrorCode>> {
+    ) -> Option<Result<(Vec<Entry>, i64), ErrorCode>> {
         let (index, fetch_offset) = (self.id.index, Offset(from));
         let partitions = vec![FetchPartition {
             index,
@@ -63,7 +63,7 @@ impl Desk {
         if self.is_refusal(replica.broker, data.error) {
             return Some(Err(data.error));
         }
-        let mut entries = Vec::new();
+        let (mut entries, mut next) = (Vec::new(), from);
         for batch in batches(&data.records) {
             let Ok(batch) = batch.and_then(|batch| batch.verify().map(|()| batch)) else {
                 if !self.office.corrupted.lock().contains(&replica.broker) {
@@ -76,11 +76,12 @@ impl Desk {
             entries.extend(Records(&payload).map(Result::unwrap).map(|record| Entry {
                 offset: header.base_offset.0 + i64::from(record.offset_delta),
                 leader_epoch: header.leader_epoch.0,
-                record: RecordId::from_value(record.value.unwrap()),
+                record: keyed::id_of(&record),
             }));
+            next = header.next_offset().0;
         }
         entries.retain(|entry| entry.offset >= from);
-        Some(Ok(entries))
+        Some(Ok((entries, next)))
     }
 
     async fn list_offset(
@@ -105,19 +106,18 @@ impl Desk {
     /// What one replica itself shows of that range. `None` if it does not show all of it.
     pub async fn read_replica(&self, broker: i32, range: Range<i64>) -> Option<Vec<Entry>> {
         let (mut replica, mut log) = (self.office.connect(broker).await?, Vec::<Entry>::new());
-        loop {
-            let from = log.last().map_or(range.start, |last| last.offset + 1);
-            if from >= range.end {
-                log.retain(|entry| entry.offset < range.end);
-                return Some(log);
-            }
-            let Ok(entries) = self.fetch(&mut replica, LeaderEpoch::NONE, from, 8192).await? else {
+        let mut from = range.start;
+        while from < range.end {
+            let fetched = self.fetch(&mut replica, LeaderEpoch::NONE, from, 8192).await?;
+            let Ok((entries, next)) = fetched else {
                 // So that the oracle hears of it, if this replica starts later than any has shown.
                 self.list_start(&mut replica).await;
                 return None;
             };
-            log.extend(Some(entries).filter(|it| !it.is_empty())?);
+            from = Some(next).filter(|&next| next > from)?;
+            log.extend(entries.into_iter().filter(|entry| entry.offset < range.end));
         }
+        Some(log)
     }
 }
 
@@ -137,8 +137,8 @@ pub async fn consume(desk: Arc<Desk>, mut random: Random) {
                 random.pick(&[1, 4096, 4096])
             };
             match desk.fetch(&mut replica, state.leader_epoch, position, max_bytes).await {
-                Some(Ok(entries)) => {
-                    position = entries.last().map_or(position, |last| last.offset + 1);
+                Some(Ok((entries, next))) => {
+                    position = next;
                     let seen =
                         entries.iter().map(|it| Sighting { offset: it.offset, record: it.record });
                     desk.history.lock().consumed.last_mut().unwrap().extend(seen);
@@ -148,7 +148,7 @@ pub async fn consume(desk: Arc<Desk>, mut random: Random) {
                     desk.dawdle(20, 400, &mut random).await;
                     continue;
                 }
-                Some(Err(ErrorCode::OFFSET_OUT_OF_RANGE)) if desk.topic == TRIMMED => {
+                Some(Err(ErrorCode::OFFSET_OUT_OF_RANGE)) if is_trimmed(&desk.topic) => {
                     position = position.max(desk.list_start(&mut replica).await.unwrap_or(0));
                     desk.history.lock().consumed.push(Vec::new());
                 }

@@ -11,11 +11,12 @@ use protocol::messages::{InitProducerIdRequest, ProducePartition, ProduceRequest
 use protocol::records::{Batch, Codec, Record};
 use tokio::time::{Instant, sleep};
 
+use super::keyed::Keyed;
 use super::{Connection, Desk, Pace};
 use crate::dice::Random;
 use crate::history::{RecordId, Sighting};
 use crate::machine::WALL_START_MS;
-use crate::setup::TRIMMED;
+use crate::setup::{is_compacted, is_trimmed};
 use crate::trace;
 
 /// A broker recognises a producer's last five batches.
@@ -55,7 +56,7 @@ enum Stumble {
 impl Writer {
     fn new(desk: &Arc<Desk>, producer_id: Option<i64>) -> Self {
         let (desk, unacknowledged) = (desk.clone(), VecDeque::new());
-        let number = desk.office.next_writer.fetch_add(1, Relaxed);
+        let number = desk.office.next_client.fetch_add(1, Relaxed);
         // An unknown producer may start at any sequence, so a second batch could overtake the first.
         Self { desk, number, producer_id, written: 0, unacknowledged, max_in_flight: 1 }
     }
@@ -66,7 +67,11 @@ impl Writer {
         self.desk.history.lock().sent.insert(self.number, self.written);
         let ids = (first..self.written).map(|number| RecordId { writer: self.number, number });
         let values = Vec::from_iter(ids.clone().map(RecordId::to_value));
-        let records = Vec::from_iter((0..).zip(&values).map(|(at, value)| Record::new(at, value)));
+        let keyed = Vec::from_iter(ids.clone().map(Keyed::new));
+        let records: Vec<_> = match is_compacted(&self.desk.topic) {
+            true => (0..).zip(&keyed).map(|(at, keyed)| keyed.record(at)).collect(),
+            false => (0..).zip(&values).map(|(at, value)| Record::new(at, value)).collect(),
+        };
         let codec = if random.percent(10) { Codec::Snappy } else { Codec::None };
         let since_ms = trace::now_ms();
         let mut batch =
@@ -130,7 +135,7 @@ impl Writer {
 
     fn settle_oldest(&mut self, broker: i32, error: ErrorCode, base: i64) -> Result<(), Stumble> {
         let Desk { topic, id, history, progress, .. } = &*self.desk;
-        if error == ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER && topic == TRIMMED {
+        if error == ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER && is_trimmed(topic) {
             let acknowledged = &history.lock().acknowledged;
             let last = acknowledged.iter().rfind(|seen| seen.record.writer == self.number);
             progress.lock().forgotten.push(last.map_or(i64::MAX, |last| last.offset));
@@ -149,7 +154,7 @@ impl Writer {
         history.lock().acknowledged.extend(sightings);
         let latest_ms = &mut progress.lock().acknowledged_since_ms;
         *latest_ms = since_ms.max(*latest_ms);
-        self.max_in_flight = if topic == TRIMMED { 1 } else { MAX_IN_FLIGHT };
+        self.max_in_flight = if is_trimmed(topic) { 1 } else { MAX_IN_FLIGHT };
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use protocol::{BrokerId, Offset, Request};
 
 use super::{Fault, Nemesis};
 use crate::cluster::Cluster;
-use crate::setup::{FLEETING, KEPT, TRIMMED};
+use crate::setup::{FLEETING, KEPT, is_trimmed};
 use crate::trace;
 
 const TIMEOUT_MS: i32 = 1000;
@@ -28,6 +28,16 @@ impl Nemesis {
             return;
         }
         self.topics_due_ms = trace::now_ms() + CREATION_INTERVAL_MS;
+        // The brokers make this one, with segments that a run would never fill.
+        if cluster
+            .oracle
+            .image
+            .topic_named(OFFSETS_TOPIC)
+            .is_some_and(|it| !it.settings.contains_key("flush.ms"))
+        {
+            let settings = cluster.setup.draw_topic_settings(OFFSETS_TOPIC, &mut self.random);
+            self.configure(cluster, TOPIC_RESOURCE, OFFSETS_TOPIC.into(), settings);
+        }
         for &(name, partitions) in &cluster.setup.topics {
             if cluster.oracle.image.topic_named(name).is_some() {
                 continue;
@@ -90,29 +100,27 @@ impl Nemesis {
                 self.topics_due_ms = trace::now_ms() + self.random.spread(1, 256);
             }
             Fault::RecordDeletion => {
-                let (id, state) = image.topic_named(TRIMMED)?.each_partition().next()?;
+                let trimmed =
+                    self.random.any(image.topics.values().filter(|it| is_trimmed(&it.name)))?;
+                let (id, state) = trimmed.each_partition().next()?;
                 let range = cluster.oracle.promised(id);
                 let within = self.random.between(range.start as u64, range.end as u64) as i64;
                 let offset = Offset(self.random.pick(&[within, range.end]));
                 cluster.oracle.allow_start(id, offset.0);
                 let partitions = vec![TrimPartition { index: id.index, offset }];
-                let topics = vec![TrimTopic { name: TRIMMED.into(), partitions }];
+                let topics = vec![TrimTopic { name: trimmed.name.to_string(), partitions }];
                 let leader = Some(state.leader).filter(|leader| leader.is_some())?;
                 self.send(cluster, Some(leader), DeleteRecordsRequest { topics, timeout_ms });
             }
             Fault::SettingChange => {
                 let settings = cluster.setup.draw_topic_settings(&topic.name, &mut self.random);
                 // The first is min.insync.replicas, which the cluster has too.
-                let (kind, name, (key, value)) = match self.random.below(4) {
+                let (kind, name, setting) = match self.random.below(4) {
                     0 => (BROKER_RESOURCE, String::new(), settings[0].clone()),
                     1 => (TOPIC_RESOURCE, topic.name.to_string(), settings[0].clone()),
                     _ => (TOPIC_RESOURCE, topic.name.to_string(), self.random.any(settings)?),
                 };
-                trace::note(format_args!("setting {key}={value} for {name:?}"));
-                let edits =
-                    vec![ConfigEdit { name: key, operation: SET_CONFIG, value: Some(value) }];
-                let resources = vec![EditedResource { kind, name, edits }];
-                self.send(cluster, None, EditConfigsRequest { resources, validate_only: false });
+                self.configure(cluster, kind, name, vec![setting]);
             }
             Fault::NewPartition => {
                 let all = &image
@@ -136,6 +144,20 @@ impl Nemesis {
             _ => unreachable!("{fault:?} is no errand"),
         }
         Some(())
+    }
+
+    fn configure(
+        &mut self,
+        cluster: &Cluster,
+        kind: i8,
+        name: String,
+        settings: Vec<(String, String)>,
+    ) {
+        trace::note(format_args!("setting {settings:?} for {name:?}"));
+        let edit = |(name, value)| ConfigEdit { name, operation: SET_CONFIG, value: Some(value) };
+        let edits = settings.into_iter().map(edit).collect();
+        let resources = vec![EditedResource { kind, name, edits }];
+        self.send(cluster, None, EditConfigsRequest { resources, validate_only: false });
     }
 
     fn reassign(

@@ -81,9 +81,8 @@ impl Nemesis {
                 let (oracle, id) = (&cluster.oracle, self.focus?);
                 let end = oracle.promised(id).end as u64;
                 let offset = end.checked_sub(self.random.spread(1, 512))? as i64;
-                let (batch, log) = (oracle.lasting_batch(id, offset)?, oracle.log(victim, id)?);
-                (log.between(batch.base, batch.end) == [batch] && !oracle.has_damage(victim))
-                    .then_some(())?;
+                let batch = oracle.lasting_batch(victim, id, offset)?;
+                let log = oracle.log(victim, id).filter(|_| !oracle.has_damage(victim))?;
                 self.losses.admit_damage(cluster, victim)?;
                 log.corrupt(batch, &mut self.random)?;
                 self.office.corrupted.lock().insert(victim);

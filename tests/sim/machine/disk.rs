@@ -99,6 +99,10 @@ impl Disk {
         self.lock().breakage = breakage;
     }
 
+    pub fn has_failed(&self) -> bool {
+        !self.lock().failed_dirs.is_empty()
+    }
+
     pub fn take_failed_dirs(&self) -> BTreeSet<String> {
         std::mem::take(&mut self.lock().failed_dirs)
     }

@@ -3,14 +3,17 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use protocol::records::{BatchHeader, HEADER_BYTES};
+use protocol::records::{Batch, BatchHeader, HEADER_BYTES, Records};
 
-use super::Mark;
+use super::{Mark, StoredRecord};
 use crate::dice::Random;
 
 const SECTOR_BYTES: usize = 512;
 /// Of the empty batch that stands in for a hole.
 const HOLE_SEQUENCE: i32 = -2;
+/// Of one that stands in for batches that compaction removed.
+const REMOVED_SEQUENCE: i32 = -3;
+const HAS_DELETE_HORIZON: i16 = 1 << 6;
 
 /// What a power cut does to unsynced bytes.
 #[derive(Clone, Copy, Debug)]
@@ -35,8 +38,9 @@ pub struct Inode {
     least_size: usize,
     /// Where the last write ended.
     written_to: usize,
-    /// The batches at its start, as far as they have been looked for, and where they end.
+    /// The batches at its start, as far as they have been looked for, and where they begin and end.
     marks: Vec<Mark>,
+    positions: Vec<usize>,
     marked_bytes: usize,
     /// A byte that has changed by itself: where, and in which bits.
     rot: Option<(usize, u8)>,
@@ -138,7 +142,7 @@ impl Inode {
     }
 
     fn forget_marks(&mut self) {
-        (self.marks, self.marked_bytes) = (Vec::new(), 0);
+        (self.marks, self.positions, self.marked_bytes) = Default::default();
     }
 
     pub fn has_rot(&self) -> bool {
@@ -149,9 +153,8 @@ impl Inode {
     /// which no checksum covers, so that a consumer would be misled until the scrub came.
     pub fn corrupt(&mut self, victim: Mark, random: &mut Random) -> Option<()> {
         let place = self.marks().iter().position(|&mark| mark == victim)?;
-        let size_at = |at: usize| BatchHeader::parse(&self.bytes[at..]).unwrap().size;
-        let start = (0..place).fold(0, |at, _| at + size_at(at));
-        let anywhere = random.between(16, size_at(start) as u64 - 1) as usize;
+        let Range { start, end } = self.bytes_of(place);
+        let anywhere = random.between(16, (end - start) as u64 - 1) as usize;
         let in_header = random.pick(&[8, 10, 11, 16, 17, 22, 26, 50, 60]);
         let (at, bits) = (start + random.pick(&[anywhere, in_header]), 1 << random.below(8));
         self.rot = Some((at, bits));
@@ -168,25 +171,58 @@ impl Inode {
         while let Some(header) = self.header_at(self.marked_bytes)
             && self.marked_bytes + header.size <= self.bytes.len()
         {
+            self.positions.push(self.marked_bytes);
             self.marked_bytes += header.size;
+            let is_compacted = match header.record_count {
+                0 => header.has_producer() || header.base_sequence == REMOVED_SEQUENCE,
+                count => {
+                    count <= header.last_offset_delta || header.attributes & HAS_DELETE_HORIZON != 0
+                }
+            };
             self.marks.push(Mark {
                 base: header.base_offset.0,
                 end: header.next_offset().0,
                 epoch: header.leader_epoch.0,
                 crc: header.crc,
                 is_hole: header.record_count == 0 && header.base_sequence == HOLE_SEQUENCE,
+                is_compacted,
             });
         }
         &self.marks
     }
 
+    /// Of the batch at that place among the marks.
+    pub fn records(&self, place: usize) -> Vec<StoredRecord> {
+        let Range { start, end } = self.bytes_of(place);
+        let mut bytes = self.bytes[start..end].to_vec();
+        self.undo_rot(&mut bytes, start);
+        let Some(batch) = Batch::parse(&bytes).ok().filter(|it| it.verify().is_ok()) else {
+            return Vec::new();
+        };
+        let payload = batch.decompress().unwrap();
+        let stored = Records(&payload).map(Result::unwrap).map(|record| StoredRecord {
+            offset: batch.header.base_offset.0 + i64::from(record.offset_delta),
+            key: record.key.unwrap().to_vec(),
+            value: record.value.map(crc32fast::hash),
+        });
+        stored.collect()
+    }
+
+    fn bytes_of(&self, place: usize) -> Range<usize> {
+        self.positions[place]..self.positions.get(place + 1).copied().unwrap_or(self.marked_bytes)
+    }
+
     fn header_at(&self, position: usize) -> Option<BatchHeader> {
         let mut bytes: [u8; HEADER_BYTES] = *self.bytes[position..].first_chunk()?;
+        self.undo_rot(&mut bytes, position);
+        BatchHeader::parse(&bytes).ok()
+    }
+
+    fn undo_rot(&self, copy: &mut [u8], position: usize) {
         if let Some((at, bits)) = self.rot
-            && let Some(byte) = at.checked_sub(position).and_then(|at| bytes.get_mut(at))
+            && let Some(byte) = at.checked_sub(position).and_then(|at| copy.get_mut(at))
         {
             *byte ^= bits;
         }
-        BatchHeader::parse(&bytes).ok()
     }
 }

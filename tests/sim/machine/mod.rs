@@ -12,7 +12,7 @@ mod tap;
 pub use disk::{Breakage, Disk};
 pub use network::{Jam, Network};
 pub use process::{Life, Process, WALL_START_MS};
-pub use stored_log::{Mark, StoredLog};
+pub use stored_log::{Mark, StoredLog, StoredRecord};
 pub use tap::Sighted;
 
 /// The machine of all clients. Each node's machine has the node's id.

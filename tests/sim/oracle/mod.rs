@@ -1,6 +1,7 @@
 //! The checks that run all the time. They hear every message and read every disk, and so catch a
 //! broken rule at once, without the further faults that it would take to lose a record by it.
 
+mod keys;
 mod ledger;
 mod seats;
 
@@ -72,15 +73,22 @@ impl Oracle {
         start..ledger.end().max(start)
     }
 
-    /// A committed batch that every replica is to keep.
-    pub fn lasting_batch(&self, id: PartitionId, offset: i64) -> Option<Mark> {
-        self.ledgers.get(&id).filter(|ledger| !ledger.may_be_trimmed)?.covering(offset)
+    /// That broker's batch at the offset, if it is committed and every replica is to keep it.
+    pub fn lasting_batch(&self, machine: i32, id: PartitionId, offset: i64) -> Option<Mark> {
+        let ledger = self.ledgers.get(&id).filter(|ledger| !ledger.may_be_trimmed)?;
+        self.log(machine, id)?.between(offset, offset + 1).pop().filter(|&mark| ledger.has(mark))
+    }
+
+    /// For a compacted partition, the offsets that every replica must still have.
+    pub fn last_values(&self, id: PartitionId) -> Option<Vec<i64>> {
+        let ledger = self.ledgers.get(&id)?;
+        Some(ledger.keys.as_ref()?.last_values().collect())
     }
 
     /// An operator is about to ask for that.
     pub fn allow_start(&mut self, id: PartitionId, start: i64) {
         if let Some(ledger) = self.ledgers.get_mut(&id) {
-            ledger.max_start = ledger.max_start.max(start);
+            ledger.asked_start = ledger.asked_start.max(start);
         }
     }
 
@@ -172,7 +180,7 @@ impl Oracle {
         let Some((_, state)) = self.image.partition(id) else { return };
         let leads =
             (state.leader.0, state.leader_epoch) == (life.machine, wanted.current_leader_epoch);
-        if leads && self.ledgers.get(&id).is_none_or(|ledger| offset >= ledger.max_start) {
+        if leads && self.ledgers.get(&id).is_none_or(|ledger| offset >= ledger.max_start()) {
             trace::fail(format_args!(
                 "{}: the leader calls offset {offset} out of range",
                 self.name_of(id)

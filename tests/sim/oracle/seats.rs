@@ -8,7 +8,7 @@ use protocol::PartitionId;
 use protocol::node::PullMetadataReply;
 
 use super::Oracle;
-use crate::machine::Life;
+use crate::machine::{Life, Mark};
 use crate::trace;
 
 const PATROL_INTERVAL_MS: u64 = 25;
@@ -55,7 +55,13 @@ impl Oracle {
             return;
         }
         let last = self.vouched_log(old.leader, id).and_then(|log| log.last());
-        let Some(last) = last.filter(|last| last.epoch == old.leader_epoch.0) else { return };
+        // What it has compacted is committed, and a failed directory has nothing to hand over.
+        let is_due = |last: &Mark| {
+            last.epoch == old.leader_epoch.0
+                && !last.is_compacted
+                && !self.disks[&old.leader.0].has_failed()
+        };
+        let Some(last) = last.filter(is_due) else { return };
         trace::count("hand-overs checked", 1);
         for &member in &new.isr {
             if self.vouched_log(member, id).is_some_and(|log| !log.has_passed(last)) {
@@ -106,11 +112,17 @@ impl Oracle {
                 for &member in members {
                     let Some(log) = self.vouched_log(member, id) else { continue };
                     let life = self.registered(member).unwrap().clone();
-                    let ledger = self.ledgers.get_mut(&id);
-                    if let Some(offset) = ledger.and_then(|ledger| ledger.lacked_by(&life, &log)) {
+                    let Some(ledger) = self.ledgers.get_mut(&id) else { continue };
+                    let complaint = match ledger.lacked_by(&life, &log) {
+                        Some(offset) => Some(format!("without committed offset {offset}")),
+                        None => {
+                            ledger.check_keys(&life, &log).err().map(|why| format!("and {why}"))
+                        }
+                    };
+                    if let Some(complaint) = complaint {
+                        let name = self.name_of(id);
                         trace::fail(format_args!(
-                            "{}: broker {member} is in the {seat} without committed offset {offset}",
-                            self.name_of(id)
+                            "{name}: broker {member} is in the {seat} {complaint}"
                         ));
                     }
                 }
