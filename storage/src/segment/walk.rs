@@ -149,9 +149,9 @@ impl Walk {
     fn doubt(&mut self, header: &BatchHeader) -> io::Result<Option<usize>> {
         let (before, after) = (self.at, self.at.after(header));
         let is_new_epoch = header.leader_epoch > before.epoch && self.known.epochs.is_none();
-        if (header.base_offset == before.offset && !is_new_epoch)
-            || self.known.end == Some(after.offset)
-        {
+        // What follows a segment's last batch was cut, and may well have a lower epoch.
+        let is_last = self.known.end == Some(after.offset);
+        if header.base_offset == before.offset && (!is_new_epoch || is_last) {
             return Ok(None);
         }
         let offset = before.offset + (after.offset - header.base_offset);

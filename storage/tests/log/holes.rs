@@ -235,10 +235,11 @@ fn damage_below_the_start_is_taken_out_and_leaves_no_hole() {
 #[test]
 fn recovery_makes_holes_of_what_cannot_be_torn() {
     type Harm = fn(&Fixture);
-    let cases: [(&str, bool, Harm, (i64, i64)); 7] = [
+    let cases: [(&str, bool, Harm, (i64, i64)); 8] = [
         ("a wrong checksum", false, |it| flip_byte(&it.file(10, "log"), 380), (13, 14)),
         ("a wild length", false, |it| flip_byte(&it.file(10, "log"), 308), (13, 14)),
         ("a raised offset", false, |it| flip_byte(&it.file(20, "log"), 105), (21, 22)),
+        ("one raised to the segment's end", false, |it| it.overwrite(10, 807, &[19]), (18, 19)),
         ("a raised epoch", false, |it| flip_byte(&it.file(20, "log"), 115), (21, 22)),
         ("a segment's last batch", false, |it| flip_byte(&it.file(10, "log"), 980), (19, 20)),
         ("a short synced file", true, |it| it.cut_file(10, 350), (13, 20)),
