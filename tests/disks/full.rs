@@ -2,8 +2,10 @@
 
 use std::fs;
 
-use protocol::ErrorCode;
-use protocol::messages::{CreateTopicsRequest, NewTopic, TOPIC_RESOURCE};
+use protocol::messages::{
+    CreateTopicsRequest, DeleteRecordsRequest, NewTopic, TOPIC_RESOURCE, TrimPartition, TrimTopic,
+};
+use protocol::{ErrorCode, Offset};
 
 use crate::checks::{assert_all_hold, assert_logged, new_partition, numbered, set_config};
 use crate::small_disk::SmallDisk;
@@ -195,4 +197,27 @@ fn a_follower_with_a_full_disk_leaves_the_isr_starts_over_and_returns() {
     cluster.client().await_isr(&partition, &[1, 2, 3]);
     assert_all_hold(&cluster, &partition, 15, &values[15..]);
     assert_eq!(fs::metadata(cluster.data_dir(3).join("ballast")).unwrap().len(), 256 << 10);
+}
+
+#[test]
+fn a_follower_that_starts_on_a_full_disk_takes_up_its_leaders_start_once_there_is_room() {
+    let mut cluster = Cluster::new(SEPARATE, &[]);
+    let Some(disk) = SmallDisk::under(&cluster, 3) else { return };
+    cluster.start_all();
+    let partitions = cluster.client().create_topic("events", &[&[1, 2, 3], &[1, 2, 3]], &[]);
+    let (trimmed, empty) = (&partitions[0], &partitions[1]);
+    // Not a stop, whose marker would free some room at the next start.
+    cluster.kill(3);
+    cluster.client().write(trimmed, &numbered(0..10));
+    let partitions = vec![TrimPartition { index: 0, offset: Offset(5) }];
+    let topics = vec![TrimTopic { name: "events".into(), partitions }];
+    cluster.connect(1).call(&DeleteRecordsRequest { topics, timeout_ms: 30_000 }, 2).unwrap();
+    fs::remove_file(cluster.data_dir(3).join("ballast")).unwrap();
+    disk.fill();
+    cluster.start_node(3);
+    // One fetch is for both.
+    cluster.client().await_isr(empty, &[1, 2, 3]);
+    disk.remove_filling();
+    cluster.client().await_isr(trimmed, &[1, 2, 3]);
+    assert_eq!(cluster.connect(3).log_start(trimmed).unwrap(), Ok(5));
 }

@@ -181,6 +181,11 @@ impl Partition {
 
     fn start_over(self: &Arc<Self>, state: &mut State, start: Offset) -> Followed {
         let end = state.replica.log_end();
+        // That would free nothing, and a disk that was full from the first has no ballast for it.
+        let is_empty = state.log().is_some_and(|log| log.start() == log.end());
+        if is_empty && self.commons.dirs[self.dir].is_full() {
+            return Followed::Later;
+        }
         info!(
             "{self}: emptying the log, which ends at offset {end}: the leader's starts at {start}"
         );
