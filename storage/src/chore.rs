@@ -126,7 +126,7 @@ impl Save {
 
     fn publish(&self, directory: &Directory) -> io::Result<()> {
         let mut ledger = directory.ledger.lock();
-        ledger.saved_revision = self.revision;
+        (ledger.saved_revision, ledger.owes_snapshot) = (self.revision, false);
         ledger.snapshots.retain(|point| point.offset != self.point.offset);
         // A chore's and a compaction's can overtake each other.
         let place = ledger.snapshots.partition_point(|point| point.offset < self.point.offset);

@@ -17,7 +17,7 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 use protocol::Offset;
 use tracing::warn;
 
-use crate::compaction::Progress;
+use crate::compaction::{Progress, Rest};
 use crate::data_dir::note_failed_sync;
 use crate::encoding::{At, is_damage, is_full_disk};
 use crate::names::{self, FileName, LogName};
@@ -46,7 +46,12 @@ pub struct Ledger {
     /// Someone relies on the records below this, or on a cut up to it, being durable.
     pub promised: Offset,
     pub has_chore: bool,
+    /// A pass of compaction has ended between removing the snapshots and writing the next.
+    pub owes_snapshot: bool,
     pub progress: Progress,
+    /// The names of the [`FileName::Reach`] files, in order. The last one counts.
+    pub reaches: Vec<Offset>,
+    pub rest: Rest,
 }
 
 pub struct Directory {

@@ -36,7 +36,7 @@ mod segment;
 mod snapshot;
 
 pub use chore::{Chore, Flush};
-pub use compaction::{Compaction, CompactionPolicy, Next};
+pub use compaction::{Compaction, CompactionPolicy, Next, is_thinned};
 pub use config::LogConfig;
 pub use data_dir::{Checkpoint, DataDir, DirIdentity};
 pub use holes::{Hole, is_in_hole};

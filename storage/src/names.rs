@@ -51,6 +51,8 @@ pub enum FileName {
     Snapshot(Offset),
     /// That of compaction.
     Progress,
+    /// Empty. Compaction may have removed records for later ones up to here.
+    Reach(Offset),
     /// A file that will get its real name by a rename.
     Draft(u64),
 }
@@ -65,6 +67,7 @@ impl FileName {
             "index" => Self::Index(offset()?),
             "snapshot" => Self::Snapshot(offset()?),
             "progress" => Self::Progress,
+            "reach" => Self::Reach(offset()?),
             "tmp" => Self::Draft(stem.parse().ok()?),
             _ => return None,
         };
@@ -80,6 +83,7 @@ impl fmt::Display for FileName {
             Self::Index(base) => write!(out, "{:020}.index", base.0),
             Self::Snapshot(end) => write!(out, "{:020}.snapshot", end.0),
             Self::Progress => out.write_str("compaction.progress"),
+            Self::Reach(end) => write!(out, "{:020}.reach", end.0),
             Self::Draft(number) => write!(out, "{number:020}.tmp"),
         }
     }

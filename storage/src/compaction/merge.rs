@@ -27,7 +27,11 @@ impl Source {
             || self.spare_bytes * SPARE_SHARE > self.segment.summary.size
     }
 
-    /// What its records will take, if all are of one size.
+    fn keeps_records(&self) -> bool {
+        self.records > self.doomed_records
+    }
+
+    /// What its records will take, if all are of one size. It can be far more.
     fn kept_bytes(&self) -> u64 {
         let kept_records = u128::from(self.records - self.doomed_records);
         (self.segment.summary.size as u128 * kept_records).div_ceil(self.records.max(1).into())
@@ -64,12 +68,18 @@ pub fn groups(plan: &Plan) -> VecDeque<Range<usize>> {
         }
         (group_bytes, is_closed) = (group_bytes + bytes, is_settled);
     }
-    groups.retain(|group| group.len() > 1 || sources[group.start].changes());
+    groups.retain(|group| is_worth_writing(&sources[group.clone()]));
     groups
+}
+
+fn is_worth_writing(sources: &[Source]) -> bool {
+    sources.len() > 1 || sources.iter().any(Source::changes)
 }
 
 pub struct Merge {
     pub group: Range<usize>,
+    /// What was planned for the group, and is left for the next since the draft was full.
+    pub rest: Option<Range<usize>>,
     pub draft: Draft,
     pub removed_records: u64,
     /// Those among them that had passed their horizon.
@@ -84,14 +94,13 @@ pub struct Merge {
 
 impl Merge {
     pub fn begin(plan: &Plan, group: Range<usize>) -> io::Result<Self> {
-        let sources = &plan.sources[group.clone()];
-        let bytes: u64 = sources.iter().map(Source::kept_bytes).sum();
-        plan.directory.check_room("a new copy of a segment", bytes as usize)?;
-        let (first, interval_bytes) = (&sources[0].segment, plan.config.index_interval_bytes);
+        let first = &plan.sources[group.start].segment;
+        let interval_bytes = plan.config.index_interval_bytes;
         let draft = Draft::create(&plan.directory, &first.summary, interval_bytes)?;
         Ok(Self {
             next_source: group.start,
             group,
+            rest: None,
             draft: draft.ok_or_else(overtaken)?,
             removed_records: 0,
             removed_tombstones: 0,
@@ -108,7 +117,17 @@ impl Merge {
             let (source, size) = (&plan.sources[self.next_source], self.draft.summary.size);
             let mut reader = match self.reader.take() {
                 Some(reader) => reader,
-                None => Reader::open(&source.segment, &plan.epochs)?.ok_or_else(overtaken)?,
+                None if source.keeps_records() && self.is_full(plan) => {
+                    let rest = self.next_source..self.group.end;
+                    self.group.end = rest.start;
+                    self.rest = is_worth_writing(&plan.sources[rest.clone()]).then_some(rest);
+                    break;
+                }
+                None => {
+                    let most_bytes = source.segment.summary.size;
+                    plan.directory.check_room("a new copy of a segment", most_bytes)?;
+                    Reader::open(&source.segment, plan)?.ok_or_else(overtaken)?
+                }
             };
             let Some(header) = reader.advance()? else {
                 // Until the later segments' names are gone, recovery ends the new file at each.
@@ -122,6 +141,12 @@ impl Merge {
             self.reader = Some(reader);
         }
         Ok(self.next_source == self.group.end)
+    }
+
+    /// Stand-ins alone never fill a segment.
+    fn is_full(&self, plan: &Plan) -> bool {
+        self.draft.summary.size as u64 >= plan.config.segment_bytes
+            && plan.sources[self.group.start..self.next_source].iter().any(Source::keeps_records)
     }
 
     fn take_doomed(&mut self, header: &BatchHeader, doomed: &mut Sorter<1>) -> io::Result<()> {
@@ -147,8 +172,8 @@ impl Merge {
         header: &BatchHeader,
     ) -> io::Result<()> {
         let source = &plan.sources[self.next_source];
-        let is_gap = StandIn::of(header) == Some(StandIn::Gap);
-        let may_change = !is_gap && !is_untouchable(header);
+        let is_loss = matches!(StandIn::of(header), Some(StandIn::Gap | StandIn::Hole));
+        let may_change = !is_loss && !is_untouchable(header);
         if may_change && usize::try_from(header.record_count) == Ok(self.removed.len()) {
             return match plan.last_batches.contains(header) {
                 true => self.push(&header.emptied()),

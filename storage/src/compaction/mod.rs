@@ -20,9 +20,11 @@ use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use host::files::File;
 use protocol::Offset;
+use protocol::records::BatchHeader;
 use tracing::info;
 
 pub use merge::Merge;
@@ -36,12 +38,15 @@ use crate::chore::Save;
 use crate::directory::Directory;
 use crate::encoding::is_full_disk;
 use crate::epochs::Epochs;
+use crate::holes::StandIn;
 use crate::names::FileName;
 use crate::segment::{Segment, Tidying};
 use crate::{Flush, LogConfig};
 
 /// About what a step reads and writes, so that a pass can be paced and stopped.
 const STEP_BYTES: u64 = 1 << 20;
+/// A log rests for so many times as long as its last pass has worked.
+const REST_FACTOR: u64 = 10;
 
 /// A topic's settings, as far as they concern compaction.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,6 +55,21 @@ pub struct CompactionPolicy {
     pub min_lag_ms: i64,
     pub max_lag_ms: i64,
     pub delete_retention_ms: i64,
+}
+
+/// Keeps a log from being read and sorted again and again, for next to nothing.
+#[derive(Clone, Copy, Default)]
+pub struct Rest {
+    /// On the monotonic clock.
+    pub until_ms: u64,
+    /// The pass did not finish, so what called for it still does, and must wait too.
+    pub is_total: bool,
+}
+
+/// Whether a pass has taken records out of the batch, or left it in the place of others.
+pub fn is_thinned(header: &BatchHeader) -> bool {
+    StandIn::of(header)
+        .map_or(header.record_count <= header.last_offset_delta, |it| it == StandIn::Compacted)
 }
 
 /// What a [`Compaction`] needs next.
@@ -70,10 +90,16 @@ pub struct Compaction {
     pub(crate) stage: Stage,
     /// The marks of the records that go.
     doomed: Sorter<1>,
-    groups: VecDeque<Range<usize>>,
+    /// Those that are not yet begun.
+    pub(crate) groups: VecDeque<Range<usize>>,
     /// Keeps the slow part of a rename, the freeing of the old file's blocks, for a step.
     kept_open: Option<Arc<dyn File>>,
     started_ms: u64,
+    /// Within its steps, and so without the waits for a throttle.
+    worked_ms: u64,
+    has_finished: bool,
+    /// It has removed snapshots, and has written none since.
+    owes_snapshot: bool,
     pub(crate) removed_records: u64,
     pub(crate) removed_tombstones: u64,
     pub(crate) saved_bytes: i64,
@@ -99,6 +125,7 @@ pub struct Plan {
     pub generation: u64,
     pub config: LogConfig,
     pub epochs: Epochs,
+    pub log_start: Offset,
     /// The log's first segments. There is at least one.
     pub sources: Vec<Source>,
     pub flush: Flush,
@@ -141,7 +168,10 @@ impl Compaction {
             doomed: Sorter::new(&plan.directory, buffer_bytes / 4),
             groups: VecDeque::new(),
             kept_open: None,
-            started_ms: plan.directory.host().clock.monotonic_ms(),
+            started_ms: plan.monotonic_ms(),
+            worked_ms: 0,
+            has_finished: false,
+            owes_snapshot: false,
             removed_records: 0,
             removed_tombstones: 0,
             saved_bytes: 0,
@@ -158,7 +188,10 @@ impl Compaction {
     /// not be trusted. If a segment was damaged, [`crate::Log::scrub_suspect`] then finds it.
     pub fn step(&mut self) -> io::Result<Next> {
         let stage = std::mem::replace(&mut self.stage, Stage::Ended);
-        self.stage = match self.advance(stage) {
+        let began_ms = self.plan.monotonic_ms();
+        let advanced = self.advance(stage);
+        self.worked_ms += self.plan.monotonic_ms() - began_ms;
+        self.stage = match advanced {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => Stage::Ended,
             stage => stage?,
         };
@@ -197,6 +230,7 @@ impl Compaction {
                 self.next_group()
             }
             Stage::Copying(mut merge) => {
+                merge.rest.take().into_iter().for_each(|rest| self.groups.push_front(rest));
                 merge.draft.sync()?;
                 self.make_way(merge)
             }
@@ -204,7 +238,11 @@ impl Compaction {
             Stage::Installed(tidyings, save) => {
                 self.kept_open = None;
                 tidyings.into_iter().try_for_each(Tidying::run)?;
-                save.map_or(Ok(()), |save| save.run_in_background(&plan.directory))?;
+                plan.directory.remove_merged()?;
+                if let Some(save) = save {
+                    save.run_in_background(&plan.directory)?;
+                    self.owes_snapshot = false;
+                }
                 self.next_group()
             }
             Stage::Ended => Ok(Stage::Ended),
@@ -214,7 +252,11 @@ impl Compaction {
     fn next_group(&mut self) -> io::Result<Stage> {
         match self.groups.pop_front() {
             Some(group) => Merge::begin(&self.plan, group).map(Stage::Copying),
-            None => self.finish().map(|()| Stage::Ended),
+            None => {
+                self.finish()?;
+                self.has_finished = true;
+                Ok(Stage::Ended)
+            }
         }
     }
 
@@ -224,15 +266,18 @@ impl Compaction {
         self.plan.make_durable()?;
         self.kept_open = self.plan.sources[merge.group.start].segment.file.open()?;
         let gate = self.plan.enter()?;
+        directory.extend_reach(self.plan.end())?;
+        self.owes_snapshot = true;
         directory.remove_snapshots_beyond(base)?;
         drop(gate);
-        directory.sync_entries().map(|()| Stage::Ready(merge))
+        directory.sync_entries()?;
+        self.plan.enter().and_then(|_gate| directory.remove_shorter_reaches())?;
+        Ok(Stage::Ready(merge))
     }
 
     fn finish(&mut self) -> io::Result<()> {
         let Plan { directory, sources, due, .. } = &self.plan;
-        let (from, to) =
-            (sources[0].segment.summary.base, sources[sources.len() - 1].segment.summary.end);
+        let (from, to) = (sources[0].segment.summary.base, self.plan.end());
         self.plan.make_durable()?;
         let gate = self.plan.enter()?;
         let mut ledger = directory.ledger.lock();
@@ -254,7 +299,7 @@ impl Compaction {
             "{}: compacted offsets {from} to {} in {} ms, from {bytes} to {} bytes: removed {} of {records} records{tombstones}",
             directory.name,
             to + -1,
-            directory.host().clock.monotonic_ms() - self.started_ms,
+            self.plan.monotonic_ms() - self.started_ms,
             bytes - self.saved_bytes,
             self.removed_records,
         );
@@ -262,7 +307,26 @@ impl Compaction {
     }
 }
 
+impl Drop for Compaction {
+    fn drop(&mut self) {
+        let until_ms = self.plan.monotonic_ms() + self.worked_ms * REST_FACTOR;
+        let directory = &self.plan.directory;
+        let mut ledger = directory.ledger.lock();
+        ledger.rest = Rest { until_ms, is_total: !self.has_finished };
+        ledger.owes_snapshot |= self.owes_snapshot;
+        directory.needs_care.fetch_or(self.owes_snapshot, SeqCst);
+    }
+}
+
 impl Plan {
+    fn end(&self) -> Offset {
+        self.sources[self.sources.len() - 1].segment.summary.end
+    }
+
+    fn monotonic_ms(&self) -> u64 {
+        self.directory.host().clock.monotonic_ms()
+    }
+
     /// The records that replace others, and all that earlier groups and retention have removed.
     fn make_durable(&self) -> io::Result<()> {
         self.directory.remove_merged()?;

@@ -60,6 +60,24 @@ impl Progress {
 }
 
 impl Directory {
+    /// Call it under the gate, and sync the directory, before a record goes for one below `end`.
+    pub fn extend_reach(&self, end: Offset) -> io::Result<()> {
+        if self.ledger.lock().reaches.last() < Some(&end) {
+            self.create_file(FileName::Reach(end))?;
+            self.ledger.lock().reaches.push(end);
+        }
+        Ok(())
+    }
+
+    /// Call it under the gate, once the longest is durable.
+    pub fn remove_shorter_reaches(&self) -> io::Result<()> {
+        let mut ledger = self.ledger.lock();
+        let count = ledger.reaches.len().saturating_sub(1);
+        let shorter = Vec::from_iter(ledger.reaches.drain(..count));
+        drop(ledger);
+        shorter.into_iter().try_for_each(|end| self.remove(FileName::Reach(end)))
+    }
+
     /// Call it under the gate, and sync the directory, before the batches from `offset` on change
     /// in any other way than by compaction.
     pub fn forget_progress_beyond(&self, offset: Offset) -> io::Result<()> {

@@ -2,32 +2,32 @@
 
 use std::io;
 
+use protocol::Offset;
 use protocol::records::{Batch, BatchHeader};
 
+use super::Plan;
 use crate::encoding::damage;
-use crate::epochs::Epochs;
 use crate::holes::StandIn;
 use crate::segment::{Piece, Segment, Walk};
 
 pub struct Reader {
     segment: Segment,
+    log_start: Offset,
     pub walk: Walk,
 }
 
 impl Reader {
     /// `None` if the segment has left the log.
-    pub fn open(segment: &Segment, epochs: &Epochs) -> io::Result<Option<Self>> {
-        let walk = segment.walk(segment.summary.base, epochs.clone())?;
-        Ok(walk.map(|walk| Self { segment: segment.clone(), walk }))
+    pub fn open(segment: &Segment, plan: &Plan) -> io::Result<Option<Self>> {
+        let walk = segment.walk(segment.summary.base, plan.epochs.clone())?;
+        Ok(walk.map(|walk| Self { segment: segment.clone(), log_start: plan.log_start, walk }))
     }
 
     pub fn advance(&mut self) -> io::Result<Option<BatchHeader>> {
         let why = match self.walk.advance()? {
             None => return Ok(None),
             Some(Piece::Damage(found)) => found.why,
-            Some(Piece::Batch(it)) if StandIn::of(&it) == Some(StandIn::Hole) => {
-                "it has a hole".into()
-            }
+            Some(Piece::Batch(it)) if self.is_hole(&it) => "it has a hole".into(),
             Some(Piece::Batch(header)) => return Ok(Some(header)),
         };
         Err(self.damage(why))
@@ -39,6 +39,11 @@ impl Reader {
         let batch = Batch::parse(self.walk.bytes_of(header)?);
         let batch = batch.ok().filter(|it| it.header == *header && it.verify().is_ok());
         batch.ok_or_else(|| file.suspect(damage(&file.path(), "two reads differ")))
+    }
+
+    /// One below the log's start has lost nothing, and is never repaired.
+    fn is_hole(&self, header: &BatchHeader) -> bool {
+        StandIn::of(header) == Some(StandIn::Hole) && header.next_offset() > self.log_start
     }
 
     fn damage(&self, why: String) -> io::Error {

@@ -92,7 +92,7 @@ impl Survey {
             let Some(source) = plan.sources.get(self.next_source) else { return Ok(true) };
             let reader = match self.reader.take() {
                 // Without one, retention has taken the segment, and all before it.
-                None => Reader::open(&source.segment, &plan.epochs)?,
+                None => Reader::open(&source.segment, plan)?,
                 reader => reader,
             };
             if let Some(mut reader) = reader

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use protocol::Offset;
 
 use super::Log;
-use crate::compaction::{LastBatches, Plan, Progress, Stage};
+use crate::compaction::{LastBatches, Plan, Progress, Rest, Stage};
 use crate::names::FileName;
 use crate::segment::{Segment, Summary};
 use crate::{Compaction, CompactionPolicy};
@@ -25,6 +25,12 @@ impl Log {
         self.directory.ledger.lock().progress
     }
 
+    /// `None` once it is over.
+    fn rest(&self) -> Option<Rest> {
+        let rest = self.directory.ledger.lock().rest;
+        (self.directory.host().clock.monotonic_ms() < rest.until_ms).then_some(rest)
+    }
+
     fn is_whole(&self) -> bool {
         self.holes.is_empty() && self.raw_damage().is_none()
     }
@@ -36,6 +42,12 @@ impl Log {
             progress.stamp.get_or_insert_with(|| self.directory.host().random.next_u64() as i64);
         let first = self.segments.first().map_or(self.start, |first| first.summary.base);
         self.is_whole().then_some(Compacted { to: progress.compacted_to.max(first), stamp: *stamp })
+    }
+
+    /// The records for which this log's own passes have removed others all lie below it. Unlike
+    /// [`Self::compacted`] it is never too low, even after a crash or a repair.
+    pub fn compaction_reach(&self) -> Offset {
+        self.directory.ledger.lock().reaches.last().copied().unwrap_or(Offset(0))
     }
 
     /// Has the log compacted up to `offset` as soon as it can be, however little of it is dirty.
@@ -73,7 +85,7 @@ impl Log {
     pub fn roll_to_compact(&mut self, policy: &CompactionPolicy, stable: Offset) -> io::Result<()> {
         let (now_ms, wanted) = (self.directory.host().clock.wall_ms(), self.progress().wanted);
         let is_due = self.segments.last().is_some_and(|Segment { summary, .. }| {
-            let is_wanted = summary.base < wanted && wanted <= stable;
+            let is_wanted = summary.base < wanted && wanted <= stable && self.rest().is_none();
             summary.size > 0 && (is_wanted || is_overdue(summary, policy, now_ms))
         });
         if is_due { self.roll() } else { Ok(()) }
@@ -99,15 +111,20 @@ impl Log {
 
         let bytes = |part: &[Segment]| part.iter().map(|it| it.summary.size as f64).sum::<f64>();
         let end = all.last()?.summary.end;
-        let is_due = bytes(dirty) > policy.min_dirty_ratio * bytes(all)
-            || dirty.iter().any(|it| is_overdue(&it.summary, policy, now_ms))
-            || (progress.compacted_to < progress.wanted && progress.wanted <= end)
+        let is_dirty = bytes(dirty) > policy.min_dirty_ratio * bytes(all)
+            || dirty.iter().any(|it| is_overdue(&it.summary, policy, now_ms));
+        let is_for_tombstones = (progress.compacted_to < progress.wanted && progress.wanted <= end)
             || self.expired_tombstones().is_some_and(|end| end <= progress.cleared_to);
+        let is_due = match self.rest() {
+            Some(rest) => is_dirty && !rest.is_total,
+            None => is_dirty || is_for_tombstones,
+        };
         let plan = is_due.then(|| Plan {
             directory: self.directory.clone(),
             generation: self.directory.generation(),
             config: self.config.clone(),
             epochs: self.epochs.clone(),
+            log_start: self.start,
             sources: all.iter().map(Into::into).collect(),
             flush: self.flush(),
             last_batches: LastBatches::of(self.producers.ids()),
@@ -161,7 +178,9 @@ impl Log {
         pass.removed_records += merge.removed_records;
         pass.removed_tombstones += merge.removed_tombstones;
         pass.saved_bytes += old_bytes as i64 - summary.size as i64;
-        pass.stage = Stage::Installed(tidyings, self.plan_save());
+        // It lists every segment and producer, which is too much to do for each group.
+        let save = pass.groups.is_empty().then(|| self.plan_save()).flatten();
+        pass.stage = Stage::Installed(tidyings, save);
         Ok(())
     }
 }

@@ -41,8 +41,9 @@ impl Log {
         let ledger = self.directory.ledger.lock();
         let (point, may_save) =
             (ledger.snapshots.last().copied(), now_ms >= ledger.snapshot_retry_ms);
+        let mut save_is_due = was_emptied || ledger.owes_snapshot;
         drop(ledger);
-        let (mut needs_care, mut save_is_due, mut is_idle) = (false, was_emptied, true);
+        let (mut needs_care, mut is_idle) = (false, true);
         let mut unsynced_bytes = 0;
         for segment in &self.segments {
             let review = segment.file.review(now_ms);

@@ -71,6 +71,7 @@ impl Log {
                 FileName::Snapshot(end) => snapshots.push(end),
                 FileName::Draft(_) => void.push(file),
                 FileName::Progress => has_progress = true,
+                FileName::Reach(end) => log.directory.ledger.lock().reaches.push(end),
                 FileName::Topic(_) => {}
             }
         }

@@ -18,6 +18,8 @@ pub struct Disk(pub Arc<Mutex<DiskState>>);
 #[derive(Default)]
 pub struct DiskState {
     pub is_full: bool,
+    /// What it claims to have free.
+    pub free_bytes: Option<u64>,
     pub copies_on_write: bool,
     /// All changes fail once this many more were made.
     pub changes_left: Option<usize>,
@@ -120,6 +122,11 @@ impl FileSystem for Disk {
     fn remove_dir_all(&self, path: &Path) -> io::Result<()> {
         self.change()?;
         OsFiles.remove_dir_all(path)
+    }
+
+    fn space(&self, _: &Path) -> io::Result<(u64, u64)> {
+        let free_bytes = self.0.lock().free_bytes.ok_or(io::ErrorKind::Unsupported)?;
+        Ok((u64::MAX, free_bytes))
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {

@@ -86,6 +86,13 @@ impl Fixture {
         self.time.0.fetch_add(ms, Ordering::SeqCst);
     }
 
+    /// The next sync of a file takes this long.
+    pub fn slow_next_sync(&self, ms: u64) {
+        let time = self.time.clone();
+        self.disk.0.lock().during_sync =
+            Some(Box::new(move || _ = time.0.fetch_add(ms, Ordering::SeqCst)));
+    }
+
     pub fn create(&self) -> Log {
         self.create_named(name("t", 0))
     }

@@ -9,6 +9,7 @@ mod fixture;
 mod holes;
 mod keyed;
 mod model;
+mod passes;
 mod producers;
 mod reads;
 mod recovery;
