@@ -3,6 +3,7 @@
 
 mod offsets;
 mod replicas;
+mod returns;
 mod settings;
 #[path = "../support/mod.rs"]
 mod support;

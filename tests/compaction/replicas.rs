@@ -54,20 +54,6 @@ fn tombstones_stay_while_a_replica_is_away_and_it_is_prompted_when_it_is_back() 
 }
 
 #[test]
-fn a_replica_that_was_unassigned_while_it_was_away_starts_over() {
-    let mut table = Table::new(SEPARATE, &ALL, &EAGER_TOPIC);
-    table.write(&["gone=1", "a=1"]);
-    table.cluster.stop(3);
-    table.write(&["gone="]);
-    table.reassign(&[1, 2]);
-    table.await_shown(&[1, 2], "1:a=1");
-    table.reassign(&ALL);
-    table.cluster.start_node(3);
-    table.cluster.client().await_isr(&table.partition, &ALL);
-    table.await_shown(&ALL, "1:a=1");
-}
-
-#[test]
 fn a_replica_that_copied_a_compacted_log_knows_its_producers() {
     let mut table = Table::new(SEPARATE, &[1, 2], &EAGER_TOPIC);
     let id = table.cluster.client().producer_id();

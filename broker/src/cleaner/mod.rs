@@ -1,19 +1,25 @@
 //! Compaction in the background. Each replica compacts its own log, whatever its role.
 
 mod peers;
+mod schedule;
+mod waits;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
+use futures_util::stream;
 use metadata::settings::CleanerConfig;
+use protocol::BrokerId;
 use storage::Next;
 use tokio::time::{Instant, sleep};
+use tracing::warn;
 
 use crate::Broker;
 use crate::partition::Partition;
 use crate::throttle::Throttle;
 use peers::Peers;
+use schedule::Round;
+use waits::Waits;
 
 const MIN_BACKOFF: Duration = Duration::from_millis(10);
 /// A change to a longer backoff is noticed within this time.
@@ -27,31 +33,48 @@ impl Broker {
 
     pub(crate) async fn compact_logs(&self) {
         self.ready().await;
-        let throttle = Throttle::default();
-        loop {
-            let rested_from = Instant::now();
-            while let backoff = self.cleaner_config().backoff.max(MIN_BACKOFF)
-                && rested_from.elapsed() < backoff
-            {
-                sleep(backoff.saturating_sub(rested_from.elapsed()).min(MAX_NAP)).await;
-            }
+        let throttle = &Throttle::default();
+        let rounds = stream::unfold(Waits::default(), |mut waits| async move {
+            self.back_off().await;
             let CleanerConfig { threads, buffer_bytes, .. } = self.cleaner_config();
-            if threads == 0 {
-                continue;
-            }
-            let partitions: Vec<Arc<Partition>> = {
-                let view = self.view.load();
-                let compacted = view.hosted.values().filter(|it| it.config.compaction.is_some());
-                compacted.map(|it| it.partition.clone()).collect()
+            let partitions = if threads == 0 { Vec::new() } else { self.compacted_partitions() };
+            self.clear_tombstones(&partitions, &mut waits).await;
+            let job = |it: Arc<Partition>| {
+                (it.name.partition, self.compact(it, buffer_bytes / threads, throttle))
             };
-            let mut peers = Peers::new(self);
-            for partition in &partitions {
-                peers.clear_tombstones(partition).await;
-            }
-            drop(peers);
-            let compact = |partition| self.compact(partition, buffer_bytes / threads, &throttle);
-            stream::iter(partitions).for_each_concurrent(threads, compact).await;
+            let jobs = partitions.into_iter().map(job).collect();
+            Some((Round { threads, jobs }, waits))
+        });
+        schedule::run(rounds).await;
+    }
+
+    async fn back_off(&self) {
+        let rested_from = Instant::now();
+        while let backoff = self.cleaner_config().backoff.max(MIN_BACKOFF)
+            && rested_from.elapsed() < backoff
+        {
+            sleep(backoff.saturating_sub(rested_from.elapsed()).min(MAX_NAP)).await;
         }
+    }
+
+    fn compacted_partitions(&self) -> Vec<Arc<Partition>> {
+        let view = self.view.load();
+        let compacted = view.hosted.values().filter(|it| it.config.compaction.is_some());
+        compacted.map(|it| it.partition.clone()).collect()
+    }
+
+    async fn clear_tombstones(&self, partitions: &[Arc<Partition>], waits: &mut Waits) {
+        let mut peers = Peers::new(self);
+        for partition in partitions {
+            let (awaited, id) = (peers.clear_tombstones(partition).await, partition.name.partition);
+            if !awaited.is_empty() && waits.note(id, self.host.clock.monotonic_ms()) {
+                let ids = Vec::from_iter(awaited.iter().map(BrokerId::to_string)).join(", ");
+                warn!(
+                    "{partition}: expired tombstones have waited an hour for broker(s) {ids} to compact the log; if they are gone for good, reassign the partition without them"
+                );
+            }
+        }
+        waits.end_round();
     }
 
     /// Runs a pass, if one is due.
@@ -68,7 +91,7 @@ impl Broker {
                 Ok(Next::Step) => {}
                 Ok(Next::Install) => match partition.install_compacted(pass).await {
                     Some(installed) => pass = installed,
-                    None => return,
+                    None => return partition.relist(false),
                 },
                 Ok(Next::Nothing) | Err(_) => break,
             }

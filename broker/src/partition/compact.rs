@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use host::Fault;
 use protocol::node::{CompactionReport, ReplicaData, SurveyCompaction};
-use protocol::{BrokerId, ErrorCode, Offset};
+use protocol::records::Batch;
+use protocol::{BrokerId, ErrorCode, LeaderEpoch, Offset};
 use replication::Assignment;
-use storage::{Compacted, Compaction, Log};
+use storage::{Compacted, Compaction, Log, is_thinned};
 use tokio::sync::oneshot;
 use tracing::warn;
 
@@ -20,6 +21,13 @@ pub struct Question {
     own: Compacted,
 }
 
+impl Question {
+    /// Takes a verdict for each peer, in their order.
+    pub fn peers_where(&self, verdicts: impl Iterator<Item = bool>) -> Vec<BrokerId> {
+        self.peers.iter().zip(verdicts).filter_map(|(&id, holds)| holds.then_some(id)).collect()
+    }
+}
+
 impl State {
     fn assignment(&self) -> &Assignment {
         self.deferred.as_ref().unwrap_or(self.replica.assignment())
@@ -29,21 +37,41 @@ impl State {
         self.assignment().members.iter().map(|member| member.id).collect()
     }
 
-    /// At the first reply of a leader to a replica that may have been away from the assignment.
-    /// Nobody has waited for it meanwhile, so the tombstones for some of its records may be gone.
-    pub(super) fn must_start_over(&mut self, data: &ReplicaData) -> bool {
-        self.may_have_left = false;
-        let is_compacted = self.config.compaction.is_some();
-        let Some(log) = self.log().filter(|log| is_compacted && log.start() < log.end()) else {
+    /// Nobody has waited for a replica that was away from the assignment, so the tombstones for some
+    /// of its records may be gone. Then it is sent what compaction has left of their batches. One
+    /// with a seat never is: it has all that is committed, and nothing else is compacted.
+    pub(super) fn must_start_over(
+        &mut self,
+        me: BrokerId,
+        data: &ReplicaData,
+        batches: &[Batch<'_>],
+    ) -> bool {
+        let is_in_isr = self.replica.is_in_isr(me);
+        let Some(log) = self.log().filter(|log| !is_in_isr && log.start() < log.end()) else {
+            self.may_have_left = false;
             return false;
         };
-        if log.end() < data.high_watermark {
-            return true;
+        if log.end() >= data.high_watermark {
+            // It has those tombstones itself, and may be about to join the ISR.
+            log.request_compaction(data.high_watermark);
         }
-        // It has those tombstones itself, and may be about to join the ISR.
-        log.request_compaction(data.high_watermark);
-        false
+        batches.iter().any(|batch| is_thinned(&batch.header))
     }
+
+    /// Whether a cut may take records for which compaction has removed earlier ones: here, or in
+    /// the log that this one has copied. Those are committed, so it takes an unclean election.
+    pub(super) fn cuts_replacements(&mut self, to: Offset) -> bool {
+        (self.config.compaction.is_some() && to < self.replica.high_watermark())
+            || self.log().is_some_and(|log| to < log.compaction_reach())
+    }
+}
+
+/// How far a peer's report holds for this log, which has `own_epoch` where the report ends. After an
+/// unclean election, a peer may speak of records that it has yet to cut.
+fn vouched(report: &CompactionReport, own_epoch: LeaderEpoch) -> Offset {
+    let is_same_log =
+        report.leader_epoch == own_epoch || !report.leader_epoch.min(own_epoch).is_some();
+    if is_same_log { report.compacted_to } else { Offset(0) }
 }
 
 impl Partition {
@@ -81,23 +109,25 @@ impl Partition {
         Some(Question { request, peers, own })
     }
 
-    /// Takes a report from each of the peers, all of which held at one moment.
-    pub fn clear_tombstones(&self, question: &Question, reports: &[CompactionReport]) {
+    /// Takes a report from each of the peers, in their order, all of which held at one moment. Gives
+    /// the brokers that the tombstones still wait for.
+    pub fn clear_tombstones(
+        &self,
+        question: &Question,
+        reports: &[CompactionReport],
+    ) -> Vec<BrokerId> {
         let mut state = self.state.lock();
         let is_asked = |id: &BrokerId| *id == self.commons.me || question.peers.contains(id);
-        let mut named = reports.iter().flat_map(|report| &report.replicas);
-        if !named.all(is_asked) || !state.replicas().iter().all(is_asked) {
-            return;
+        let named = reports.iter().flat_map(|report| &report.replicas).copied();
+        if let Some(unasked) = named.chain(state.replicas()).find(|id| !is_asked(id)) {
+            return vec![unasked];
         }
-        let Some(log) = state.log() else { return };
-        // After an unclean election, a peer may speak of records that it has yet to cut.
-        let vouched = |it: &CompactionReport| {
-            let epoch = log.epoch_at(it.compacted_to + -1);
-            let is_same_log = it.leader_epoch == epoch || !it.leader_epoch.min(epoch).is_some();
-            if is_same_log { it.compacted_to } else { Offset(0) }
-        };
-        let to = reports.iter().map(vouched).fold(question.own.to, Offset::min);
+        let Some(log) = state.log() else { return Vec::new() };
+        let ends = reports.iter().map(|it| vouched(it, log.epoch_at(it.compacted_to + -1)));
+        let ends = Vec::from_iter(ends);
+        let to = ends.iter().copied().fold(question.own.to, Offset::min);
         log.clear_tombstones(Compacted { to, ..question.own });
+        question.peers_where(ends.iter().map(|&end| end < question.request.wanted))
     }
 
     pub fn plan_compaction(self: &Arc<Self>, buffer_bytes: usize) -> Option<Compaction> {
@@ -143,6 +173,20 @@ impl Partition {
             // There may well be room for writes, if not for a second copy of a segment.
             Fault::FullDisk => warn!("cannot compact {self} yet: {error}"),
             _ => _ = self.read_failed(&mut self.state.lock(), "compact", error),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_report_counts_unless_the_two_logs_differ_where_it_ends() {
+        for (theirs, ours, to) in [(3, 3, 9), (3, 4, 0), (4, 3, 0), (-1, 3, 9), (3, -1, 9)] {
+            let (compacted_to, leader_epoch) = (Offset(9), LeaderEpoch(theirs));
+            let report = CompactionReport { compacted_to, leader_epoch, ..Default::default() };
+            assert_eq!(vouched(&report, LeaderEpoch(ours)), Offset(to), "{theirs} and {ours}");
         }
     }
 }

@@ -83,7 +83,10 @@ impl Partition {
             self.commons.follower_throttle.charge(data.records.len());
         }
         let is_served = !data.error.is_error() && data.diverging.is_none();
-        if state.may_have_left && is_served && state.must_start_over(data) {
+        if state.may_have_left
+            && is_served
+            && state.must_start_over(self.commons.me, data, &received.batches)
+        {
             return self.start_over(state, data.log_start);
         }
         let spot = (leader, data.position.log_end);
@@ -94,7 +97,9 @@ impl Partition {
             received.batches.pop();
         }
         match (data.error, data.diverging) {
-            (ErrorCode::NONE, Some(diverging)) => self.cut(state, leader, diverging),
+            (ErrorCode::NONE, Some(diverging)) => {
+                self.cut(state, leader, diverging, data.log_start)
+            }
             (ErrorCode::NONE, None) if received.batches.is_empty() && !data.records.is_empty() => {
                 self.complain(state, spot);
                 let Some(fault) = received.fault else { return Followed::Shortly };
@@ -161,7 +166,13 @@ impl Partition {
         if batches.is_empty() { Followed::Again(None) } else { Followed::Later }
     }
 
-    fn cut(self: &Arc<Self>, state: &mut State, leader: BrokerId, diverging: EpochEnd) -> Followed {
+    fn cut(
+        self: &Arc<Self>,
+        state: &mut State,
+        leader: BrokerId,
+        diverging: EpochEnd,
+        leader_start: Offset,
+    ) -> Followed {
         let Ok((log, replica)) = state.admit(|_| Admission::Serve) else {
             return Followed::Shortly;
         };
@@ -174,6 +185,10 @@ impl Partition {
             warn!("{line}, so committed records up to {} are lost", replica.high_watermark());
         } else {
             info!("{line}");
+        }
+        // Keys would be left without a value, though the leader has one.
+        if !state.replica.is_in_isr(self.commons.me) && state.cuts_replacements(to) {
+            return self.start_over(state, leader_start);
         }
         self.rework_log(state, "truncate", move |log| log.truncate(to));
         Followed::Shortly
