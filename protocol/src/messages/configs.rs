@@ -110,22 +110,23 @@ impl AlteredResource {
     }
 }
 
+impl AlterConfigsReply {
+    /// Each resource is its kind and its name.
+    fn refusing<'a>(resources: impl Iterator<Item = (i8, &'a String)>, refusal: &Refusal) -> Self {
+        let each =
+            resources.map(|(kind, name)| AlteredResource::new(kind, name, Err(refusal.clone())));
+        Self { resources: each.collect(), ..Default::default() }
+    }
+}
+
 impl Admin for AlterConfigsRequest {
     fn refused(&self, refusal: &Refusal) -> AlterConfigsReply {
-        let resources = self
-            .resources
-            .iter()
-            .map(|it| AlteredResource::new(it.kind, &it.name, Err(refusal.clone())));
-        AlterConfigsReply { resources: resources.collect(), ..Default::default() }
+        AlterConfigsReply::refusing(self.resources.iter().map(|it| (it.kind, &it.name)), refusal)
     }
 }
 
 impl Admin for EditConfigsRequest {
     fn refused(&self, refusal: &Refusal) -> AlterConfigsReply {
-        let resources = self
-            .resources
-            .iter()
-            .map(|it| AlteredResource::new(it.kind, &it.name, Err(refusal.clone())));
-        AlterConfigsReply { resources: resources.collect(), ..Default::default() }
+        AlterConfigsReply::refusing(self.resources.iter().map(|it| (it.kind, &it.name)), refusal)
     }
 }
