@@ -125,7 +125,9 @@ mod tests {
     const PARTITION: PartitionId = PartitionId { topic: Uuid(1), index: 0 };
 
     /// Each commit is its member and its outcome.
-    fn complaint(commits: &[(u32, Outcome)], reads: &[i64]) -> String {
+    type Commits<'a> = &'a [(u32, Outcome)];
+
+    fn complaint(commits: Commits<'_>, reads: &[i64]) -> String {
         let mut book = Book::default();
         let mut play = || {
             for &(member, outcome) in commits {
@@ -142,7 +144,7 @@ mod tests {
         let (first, second) = ((1, Acknowledged), (2, Acknowledged));
         let two_owners = "members 1 and 2 both own it, and the commits of both are accepted";
         let moved_back = "the committed offset moved back from 1 to 0";
-        let cases: &[(&[(u32, Outcome)], &[i64], &str)] = &[
+        let cases: &[(Commits<'_>, &[i64], &str)] = &[
             (&[first, second, (1, Refused)], &[1], ""),
             (&[first, (1, Unknown)], &[0, 1], ""),
             (&[(1, Unknown), first], &[1, 0], ""),
