@@ -6,6 +6,9 @@ mod cluster;
 mod cpu;
 mod groups;
 mod product;
+#[allow(dead_code)]
+#[path = "../../tests/support/random.rs"]
+mod random;
 mod report;
 #[path = "../../tests/support/mod.rs"]
 mod support;
@@ -28,7 +31,7 @@ struct Options {
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// The most seconds that a load runs before it is measured
-    #[arg(long, default_value_t = 60)]
+    #[arg(long, default_value_t = 300)]
     warm_up: u64,
     #[command(flatten)]
     groups: groups::Size,

@@ -11,6 +11,8 @@ pub struct Board {
     pub group_id: String,
     pub topic: Topic,
     pub wants_commits: AtomicBool,
+    /// The mean pause after each commit.
+    pub pause_ms: AtomicU64,
     pub is_over: AtomicBool,
     /// The members that may have a commit under way.
     pub committing_count: AtomicUsize,
@@ -38,6 +40,7 @@ impl Board {
             group_id: group_id.to_owned(),
             topic: topic.clone(),
             wants_commits: false.into(),
+            pause_ms: 0.into(),
             is_over: false.into(),
             committing_count: 0.into(),
             commit_count: 0.into(),

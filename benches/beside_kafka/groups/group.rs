@@ -71,7 +71,8 @@ impl Group {
     }
 
     /// Each member commits all its partitions, again and again.
-    pub fn start_commits(&self) {
+    pub fn start_commits(&self, pause: Duration) {
+        self.board.pause_ms.store(pause.as_millis() as u64, SeqCst);
         self.board.wants_commits.store(true, SeqCst);
         self.wake_members();
     }

@@ -10,6 +10,7 @@ use protocol::messages::{CommitPartition, CommitTopic, OffsetCommitRequest};
 use protocol::{ErrorCode, Offset, Request};
 
 use super::board::Board;
+use crate::random::Random;
 use crate::support::Connection;
 
 /// As in the Java client.
@@ -25,6 +26,7 @@ pub struct Member {
     pub owned: Vec<i32>,
     connection: Connection,
     next_offset: i64,
+    random: Random,
 }
 
 /// Whether a request has succeeded. After a passing error it backs off; any other ends the run.
@@ -45,7 +47,16 @@ impl Member {
         connection.call(&protocol::messages::ApiVersionsRequest::default(), 0).unwrap();
         let seat = board.owners.lock().add_seat();
         let (id, owned) = Default::default();
-        Self { board, seat, id, epoch: 0, owned, connection, next_offset: 0 }
+        Self {
+            board,
+            seat,
+            id,
+            epoch: 0,
+            owned,
+            connection,
+            next_offset: 0,
+            random: Random(seat as u64),
+        }
     }
 
     pub fn call<R: Request>(&mut self, request: &R) -> R::Reply {
@@ -74,8 +85,11 @@ impl Member {
                 self.commit();
             }
             self.board.committing_count.fetch_sub(1, SeqCst);
-            if !commits {
-                park_timeout(rest);
+            match self.board.pause_ms.load(SeqCst) {
+                _ if !commits => park_timeout(rest),
+                0 => {}
+                // Uneven, or members that were answered together would stay in step.
+                mean_ms => sleep(self.random.up_to_ms(2 * mean_ms as usize)),
             }
         }
     }

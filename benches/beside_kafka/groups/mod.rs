@@ -17,6 +17,9 @@ use crate::report::{Goal, Report};
 
 /// Enough to keep every core busy, and too few for a coordinator to merge their commits.
 const SMALL_GROUPS: usize = 32;
+/// Of a busy consumer that commits after every poll. Both products keep up with it, and so do the
+/// same work in a second.
+const COMMIT_PAUSE: Duration = Duration::from_millis(100);
 const COMMIT_ROUND: Duration = Duration::from_secs(3);
 /// Kafka's heartbeat interval. Each round's joiner comes at another moment within it.
 const JOINER_SPREAD: Duration = Duration::from_secs(5);
@@ -83,23 +86,22 @@ fn commits(cluster: &Cluster, topics: (&Topic, &Topic), options: &Options, repor
         group
     };
     let ((narrow, wide), members) = (topics, options.groups.members);
-    let small = (0..SMALL_GROUPS).map(|n| settled(&format!("small-{n}"), narrow, 1)).collect();
-    let loads: [(String, Vec<Group>); 2] = [
-        (format!("Commits of {SMALL_GROUPS} lone members"), small),
-        (
-            format!("Commits of {members} members of one group"),
-            vec![settled("large", wide, members)],
-        ),
+    let small = (0..SMALL_GROUPS).map(|n| settled(&format!("small-{n}"), narrow, 1));
+    let (small, large) = (Vec::from_iter(small), [settled("large", wide, members)]);
+    let loads = [
+        (format!("{members} members commit 10 times a second"), &large[..], COMMIT_PAUSE),
+        (format!("{members} members commit flat out"), &large, Duration::ZERO),
+        (format!("{SMALL_GROUPS} lone members commit flat out"), &small, Duration::ZERO),
     ];
     cluster.warm_up(Duration::from_secs(options.warm_up), |time| {
-        for (_, groups) in &loads {
-            commit_for(groups, time / 2);
+        for &(_, groups, pause) in &loads {
+            commit_for(groups, pause, time / loads.len() as u32);
         }
     });
     for _ in 0..options.rounds {
-        for (name, groups) in &loads {
+        for (name, groups, pause) in &loads {
             let (before, start) = (cluster.cpu(), Instant::now());
-            let count = commit_for(groups, COMMIT_ROUND) as f64;
+            let count = commit_for(groups, *pause, COMMIT_ROUND) as f64;
             let (seconds, cpu) = (start.elapsed().as_secs_f64(), cluster.cpu() - before);
             let each_micros = cpu.working_seconds * 1e6 / count;
             report.add(&format!("{name}: CPU for each, µs"), Goal::LowerBy(3.0), each_micros);
@@ -108,12 +110,12 @@ fn commits(cluster: &Cluster, topics: (&Topic, &Topic), options: &Options, repor
             report.add(&format!("{name}: compilers' CPU, left out, %"), Goal::None, compiling);
         }
     }
-    loads.iter().flat_map(|(_, groups)| groups).for_each(Group::check_offsets);
+    small.iter().chain(&large).for_each(Group::check_offsets);
 }
 
 /// Returns how many commits were acknowledged.
-fn commit_for(groups: &[Group], time: Duration) -> u64 {
-    groups.iter().for_each(Group::start_commits);
+fn commit_for(groups: &[Group], pause: Duration, time: Duration) -> u64 {
+    groups.iter().for_each(|group| group.start_commits(pause));
     sleep(time);
     groups.iter().for_each(Group::stop_commits);
     groups.iter().map(Group::count_commits).sum()
