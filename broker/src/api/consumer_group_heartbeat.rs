@@ -34,7 +34,7 @@ impl ForGroup for ConsumerHeartbeatRequest {
         groups.consumer_heartbeat(self, caller, step)
     }
 
-    fn refused(&self, error: ErrorCode) -> ConsumerHeartbeatReply {
+    fn refuse(_: ConsumerHeartbeatReply, error: ErrorCode) -> ConsumerHeartbeatReply {
         ConsumerHeartbeatReply { error, ..Default::default() }
     }
 }

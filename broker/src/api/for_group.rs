@@ -37,13 +37,18 @@ impl Client {
 }
 
 /// A request that one step answers.
-pub(super) trait ForGroup: Request {
+pub(super) trait ForGroup: Request<Reply: Default> {
     /// What any broker says to an empty group id, if that is not a valid one here.
     const WITHOUT_ID: Option<ErrorCode> = Some(ErrorCode::INVALID_GROUP_ID);
 
     fn group_id(&self) -> &str;
     fn decide(&self, caller: Caller<'_>, groups: &mut Groups, step: &mut Step<'_>) -> Self::Reply;
-    fn refused(&self, error: ErrorCode) -> Self::Reply;
+    /// Turns a reply, which may be a blank one, into a refusal.
+    fn refuse(reply: Self::Reply, error: ErrorCode) -> Self::Reply;
+
+    fn refused(&self, error: ErrorCode) -> Self::Reply {
+        Self::refuse(Default::default(), error)
+    }
 }
 
 impl BrokerSession {
@@ -63,9 +68,8 @@ impl BrokerSession {
             |groups: &mut Groups, step: &mut Step<'_>| request.decide(caller, groups, step);
         match self.broker.try_group(request.group_id(), decide).map(|it| it.if_committed()) {
             Ok(Ok(reply)) => responder.now(&reply),
-            Ok(Err(decided)) => responder.overlapped(async move {
-                decided.committed().await.unwrap_or_else(|error| request.refused(error))
-            }),
+            // Without the request, which costs less to free while it is cached.
+            Ok(Err(decided)) => responder.overlapped(decided.committed_or(R::refuse)),
             Err(Denial::Refuse(error)) => responder.now(&request.refused(error)),
             Err(Denial::Hold) => {
                 let (broker, client) = (self.broker.clone(), self.client.clone());

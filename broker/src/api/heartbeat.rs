@@ -27,7 +27,7 @@ impl ForGroup for HeartbeatRequest {
         groups.heartbeat(self, step)
     }
 
-    fn refused(&self, error: ErrorCode) -> HeartbeatReply {
+    fn refuse(_: HeartbeatReply, error: ErrorCode) -> HeartbeatReply {
         // Clients do not expect to hear of a load here, and would stop. It renews their sessions.
         let is_loading = error == ErrorCode::COORDINATOR_LOAD_IN_PROGRESS;
         HeartbeatReply {

@@ -32,7 +32,7 @@ impl ForGroup for LeaveGroupRequest {
         groups.leave(self, caller.version, step)
     }
 
-    fn refused(&self, error: ErrorCode) -> LeaveGroupReply {
+    fn refuse(_: LeaveGroupReply, error: ErrorCode) -> LeaveGroupReply {
         LeaveGroupReply { error, ..Default::default() }
     }
 }

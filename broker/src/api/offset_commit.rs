@@ -34,6 +34,12 @@ impl ForGroup for OffsetCommitRequest {
         groups.commit(self, caller.version, step)
     }
 
+    fn refuse(mut reply: OffsetCommitReply, error: ErrorCode) -> OffsetCommitReply {
+        let outcomes = reply.topics.iter_mut().flat_map(|topic| &mut topic.partitions);
+        outcomes.for_each(|outcome| outcome.error = error);
+        reply
+    }
+
     fn refused(&self, error: ErrorCode) -> OffsetCommitReply {
         self.answered(error)
     }

@@ -30,7 +30,7 @@ impl ForGroup for OffsetDeleteRequest {
         }
     }
 
-    fn refused(&self, error: ErrorCode) -> OffsetDeleteReply {
+    fn refuse(_: OffsetDeleteReply, error: ErrorCode) -> OffsetDeleteReply {
         OffsetDeleteReply { error, ..Default::default() }
     }
 }

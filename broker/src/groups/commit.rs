@@ -24,6 +24,27 @@ pub(super) struct Wait {
     pub deadline: Instant,
 }
 
+impl Wait {
+    async fn outcome(self) -> Result<(), ErrorCode> {
+        let Self { partition, written, deadline } = self;
+        let safe = async {
+            if let Some(flush) = written.flush
+                && let Err(code) = flush.await
+            {
+                return code;
+            }
+            partition.acknowledgement(written.epoch, written.end).await
+        };
+        match timeout_at(deadline, safe).await {
+            // The watermark has passed the records, whatever has become of the ISR since.
+            Ok(ErrorCode::NONE | ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND) => Ok(()),
+            Ok(_) => Err(ErrorCode::NOT_COORDINATOR),
+            // The state may stay as it is: every later answer waits for these records too.
+            Err(_) => Err(ErrorCode::COORDINATOR_NOT_AVAILABLE),
+        }
+    }
+}
+
 /// An answer, which nobody may see yet unless it has no wait.
 pub struct Decided<T> {
     pub(super) answer: T,
@@ -36,21 +57,15 @@ impl<T> Decided<T> {
     }
 
     pub async fn committed(self) -> Result<T, ErrorCode> {
-        let Some(Wait { partition, written, deadline }) = self.wait else { return Ok(self.answer) };
-        let safe = async {
-            if let Some(flush) = written.flush
-                && let Err(code) = flush.await
-            {
-                return code;
-            }
-            partition.acknowledgement(written.epoch, written.end).await
-        };
-        match timeout_at(deadline, safe).await {
-            // The watermark has passed the records, whatever has become of the ISR since.
-            Ok(ErrorCode::NONE | ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND) => Ok(self.answer),
-            Ok(_) => Err(ErrorCode::NOT_COORDINATOR),
-            // The state may stay as it is: every later answer waits for these records too.
-            Err(_) => Err(ErrorCode::COORDINATOR_NOT_AVAILABLE),
+        let Some(wait) = self.wait else { return Ok(self.answer) };
+        wait.outcome().await.map(|()| self.answer)
+    }
+
+    pub async fn committed_or(self, refuse: impl FnOnce(T, ErrorCode) -> T) -> T {
+        let Some(wait) = self.wait else { return self.answer };
+        match wait.outcome().await {
+            Ok(()) => self.answer,
+            Err(error) => refuse(self.answer, error),
         }
     }
 

@@ -24,7 +24,8 @@ impl Groups {
         step: &mut Step<'_>,
     ) -> OffsetCommitReply {
         let (mut reply, image) = (request.answered(ErrorCode::NONE), step.image);
-        let mut accepted = Vec::new();
+        let count = request.topics.iter().map(|topic| topic.partitions.len()).sum();
+        let mut accepted = Vec::with_capacity(count);
         for (topic, outcomes) in request.topics.iter().zip(&mut reply.topics) {
             let found = find_topic(image, &topic.name, topic.id, version);
             for (partition, outcome) in topic.partitions.iter().zip(&mut outcomes.partitions) {
@@ -97,7 +98,9 @@ fn check_partition<'a>(
     partition: &CommitPartition,
     step: &Step<'_>,
 ) -> Result<&'a Topic, ErrorCode> {
-    topic.partition(partition.index).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+    if !usize::try_from(partition.index).is_ok_and(|index| index < topic.partitions.len()) {
+        return Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
+    }
     let (metadata, most) = (partition.metadata.as_deref(), step.config.max_metadata_length);
     // Despite the setting's name, Kafka counts Java's characters.
     match metadata.is_some_and(|text| text.len() > most && text.encode_utf16().count() > most) {

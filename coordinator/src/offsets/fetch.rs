@@ -46,7 +46,7 @@ impl Offsets {
             let topic = topic.ok();
             let stored = topic.and_then(|topic| self.0.get(&topic.name));
             let partitions = partitions.iter().filter_map(|&index| {
-                match stored.and_then(|it| it.get(&index)).filter(|it| it.is_for(topic)) {
+                match stored.and_then(|it| it.get(index)).filter(|it| it.is_for(topic)) {
                     Some(committed) => {
                         seen.insert((topic?.id, index)).then(|| shown(index, committed))
                     }
@@ -65,7 +65,7 @@ impl Offsets {
         let topics = self.0.iter().filter_map(|(name, stored)| {
             let topic = image.topic_named(name)?;
             let current = stored.iter().filter(|(_, it)| it.is_for(Some(topic)));
-            let partitions = current.map(|(&index, it)| shown(index, it)).collect();
+            let partitions = current.map(|(index, it)| shown(*index, it)).collect();
             Some(TopicOffsets { name: name.to_string(), id: topic.id, partitions })
         });
         topics.filter(|topic| !topic.partitions.is_empty()).collect()

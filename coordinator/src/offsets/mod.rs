@@ -2,6 +2,7 @@
 
 mod commit;
 mod fetch;
+mod partitions;
 mod remove;
 
 use std::collections::BTreeMap;
@@ -11,13 +12,14 @@ use protocol::{ErrorCode, TopicId};
 
 use crate::Name;
 use crate::stored::Committed;
+use partitions::Partitions;
 
 /// Of OffsetCommit and of OffsetFetch.
 const FIRST_VERSION_WITH_IDS: i16 = 10;
 
 /// By the topic's name, as the records are. The id in each tells a topic from an earlier namesake.
 #[derive(Default)]
-pub struct Offsets(BTreeMap<Name, BTreeMap<i32, Committed>>);
+pub struct Offsets(BTreeMap<Name, Partitions>);
 
 impl Offsets {
     pub fn is_empty(&self) -> bool {
@@ -26,14 +28,14 @@ impl Offsets {
 
     pub fn set(&mut self, topic: &str, index: i32, committed: Committed) {
         match self.0.get_mut(topic) {
-            Some(partitions) => partitions.insert(index, committed),
-            None => self.0.entry(topic.into()).or_default().insert(index, committed),
-        };
+            Some(partitions) => partitions.set(index, committed),
+            None => self.0.entry(topic.into()).or_default().set(index, committed),
+        }
     }
 
     pub fn remove(&mut self, topic: &str, index: i32) -> Option<Committed> {
         let partitions = self.0.get_mut(topic)?;
-        let removed = partitions.remove(&index);
+        let removed = partitions.remove(index);
         if partitions.is_empty() {
             self.0.remove(topic);
         }

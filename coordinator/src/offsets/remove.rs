@@ -23,11 +23,15 @@ impl Offsets {
     ) -> usize {
         let mut count = 0;
         self.0.retain(|topic, partitions| {
-            for (index, _) in partitions.extract_if(.., |_, it| is_doomed(topic, it)) {
-                step.out.journal.delete(group_id, Key::Offset { topic, index });
-                step.out.journal.may_end_batch();
-                count += 1;
-            }
+            partitions.retain(|index, committed| {
+                let goes = is_doomed(topic, committed);
+                if goes {
+                    step.out.journal.delete(group_id, Key::Offset { topic, index });
+                    step.out.journal.may_end_batch();
+                    count += 1;
+                }
+                !goes
+            });
             !partitions.is_empty()
         });
         count

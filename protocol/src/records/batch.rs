@@ -170,7 +170,11 @@ impl<'a> Batch<'a> {
         records: &[Record<'_>],
         compression: Compression,
     ) -> io::Result<Batch<'static>> {
-        let mut plain = Vec::new();
+        /// What a small record takes beside its key, value and headers.
+        const USUAL_OVERHEAD_BYTES: usize = 8;
+        let fields = records.iter().flat_map(|it| [it.key, it.value, Some(it.headers)]).flatten();
+        let bytes = fields.map(<[u8]>::len).sum::<usize>() + records.len() * USUAL_OVERHEAD_BYTES;
+        let mut plain = Vec::with_capacity(bytes);
         records.iter().for_each(|record| record.encode(&mut plain));
         let times =
             records.iter().map(|record| base_timestamp.wrapping_add(record.timestamp_delta));
