@@ -31,6 +31,10 @@ impl Source {
         self.records > self.doomed_records
     }
 
+    fn check_room(&self, plan: &Plan) -> io::Result<()> {
+        plan.directory.check_room("a new copy of a segment", self.segment.summary.size)
+    }
+
     /// What its records will take, if all are of one size. It can be far more.
     fn kept_bytes(&self) -> u64 {
         let kept_records = u128::from(self.records - self.doomed_records);
@@ -117,15 +121,19 @@ impl Merge {
             let (source, size) = (&plan.sources[self.next_source], self.draft.summary.size);
             let mut reader = match self.reader.take() {
                 Some(reader) => reader,
-                None if source.keeps_records() && self.is_full(plan) => {
+                None if source.keeps_records()
+                    && (self.is_full(plan) || self.must_free_room(plan)) =>
+                {
                     let rest = self.next_source..self.group.end;
                     self.group.end = rest.start;
                     self.rest = is_worth_writing(&plan.sources[rest.clone()]).then_some(rest);
                     break;
                 }
                 None => {
-                    let most_bytes = source.segment.summary.size;
-                    plan.directory.check_room("a new copy of a segment", most_bytes)?;
+                    // Dropping a whole segment may be the only way to make room.
+                    if source.keeps_records() {
+                        source.check_room(plan)?;
+                    }
                     Reader::open(&source.segment, plan)?.ok_or_else(overtaken)?
                 }
             };
@@ -141,6 +149,12 @@ impl Merge {
             self.reader = Some(reader);
         }
         Ok(self.next_source == self.group.end)
+    }
+
+    /// The next source may fit once the draft has replaced those before it.
+    fn must_free_room(&self, plan: &Plan) -> bool {
+        self.next_source > self.group.start
+            && plan.sources[self.next_source].check_room(plan).is_err()
     }
 
     /// Stand-ins alone never fill a segment.

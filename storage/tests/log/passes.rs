@@ -45,6 +45,19 @@ fn each_segment_of_a_merge_needs_room_for_all_of_it() {
 }
 
 #[test]
+fn segments_whose_records_all_go_need_no_room() {
+    let fixture = Fixture::new(10_000);
+    let mut log = fixture.create();
+    for _ in 0..4 {
+        write(&mut log, &[&format!("a={}", "v".repeat(6000))]);
+    }
+    log.request_compaction(log.end());
+    fixture.disk.0.lock().free_bytes = Some(5000);
+    compact_all(&mut log);
+    assert_eq!(records_of(&contents(&log)).len(), 1);
+}
+
+#[test]
 fn a_pass_writes_one_snapshot_and_a_chore_does_if_it_ends_early() {
     for installs in [2, 5] {
         let (fixture, mut log) = skewed();
