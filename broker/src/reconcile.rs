@@ -76,9 +76,7 @@ impl Reconciler {
                 }
             };
             let assignment = assignment(&image, state, config);
-            if state.adding.contains(&me) {
-                partition.note_being_added(&assignment);
-            }
+            partition.note_place(state, &assignment);
             partition.assign(assignment, config);
             match state.offline.contains(&me) {
                 true => self.fetchers.stop_following(id),

@@ -36,12 +36,10 @@ impl Broker {
         let throttle = &Throttle::default();
         let rounds = stream::unfold(Waits::default(), |mut waits| async move {
             self.back_off().await;
-            let CleanerConfig { threads, buffer_bytes, .. } = self.cleaner_config();
+            let threads = self.cleaner_config().threads;
             let partitions = if threads == 0 { Vec::new() } else { self.compacted_partitions() };
             self.clear_tombstones(&partitions, &mut waits).await;
-            let job = |it: Arc<Partition>| {
-                (it.name.partition, self.compact(it, buffer_bytes / threads, throttle))
-            };
+            let job = |it: Arc<Partition>| (it.name.partition, self.compact(it, throttle));
             let jobs = partitions.into_iter().map(job).collect();
             Some((Round { threads, jobs }, waits))
         });
@@ -78,8 +76,9 @@ impl Broker {
     }
 
     /// Runs a pass, if one is due.
-    async fn compact(&self, partition: Arc<Partition>, buffer_bytes: usize, throttle: &Throttle) {
-        let Some(mut pass) = partition.plan_compaction(buffer_bytes) else {
+    async fn compact(&self, partition: Arc<Partition>, throttle: &Throttle) {
+        let CleanerConfig { threads, buffer_bytes, .. } = self.cleaner_config();
+        let Some(mut pass) = partition.plan_compaction(buffer_bytes / threads.max(1)) else {
             return tokio::task::coop::consume_budget().await;
         };
         while self.await_turn(throttle).await && partition.wants_compaction() {

@@ -39,15 +39,10 @@ impl State {
 
     /// Nobody has waited for a replica that was away from the assignment, so the tombstones for some
     /// of its records may be gone. Then it is sent what compaction has left of their batches. One
-    /// with a seat never is: it has all that is committed, and nothing else is compacted.
-    pub(super) fn must_start_over(
-        &mut self,
-        me: BrokerId,
-        data: &ReplicaData,
-        batches: &[Batch<'_>],
-    ) -> bool {
-        let is_in_isr = self.replica.is_in_isr(me);
-        let Some(log) = self.log().filter(|log| !is_in_isr && log.start() < log.end()) else {
+    /// that is counted on has been in the ISR since it was last added.
+    pub(super) fn must_start_over(&mut self, data: &ReplicaData, batches: &[Batch<'_>]) -> bool {
+        let is_counted_on = self.is_counted_on;
+        let Some(log) = self.log().filter(|log| !is_counted_on && log.start() < log.end()) else {
             self.may_have_left = false;
             return false;
         };
@@ -75,13 +70,16 @@ fn vouched(report: &CompactionReport, own_epoch: LeaderEpoch) -> Offset {
 }
 
 impl Partition {
-    /// For metadata that a reassignment is adding this replica in, before it is assigned. An
-    /// unseen removal would have raised the leader epoch, and would not be the last change.
-    pub fn note_being_added(&self, new: &Assignment) {
-        let mut state = self.state.lock();
+    /// Takes what the replication rules do not need of new metadata, before that is assigned.
+    pub fn note_place(&self, partition: &metadata::Partition, new: &Assignment) {
+        let (mut state, me) = (self.state.lock(), &self.commons.me);
         let old = state.assignment();
-        state.may_have_left |= new.leader_epoch > old.leader_epoch
+        // An unseen removal would have raised the leader epoch, and would not be the last change.
+        state.may_have_left |= partition.adding.contains(me)
+            && new.leader_epoch > old.leader_epoch
             && new.partition_epoch.0 > old.partition_epoch.0.saturating_add(1);
+        let seats = [&partition.isr, &partition.elr, &partition.once_complete];
+        state.is_counted_on = seats.iter().any(|ids| ids.contains(me));
     }
 
     pub fn report_on(&self, request: &SurveyCompaction) -> Result<CompactionReport, ErrorCode> {

@@ -87,7 +87,10 @@ impl Partition {
     pub fn append_in_term(self: &Arc<Self>, epoch: LeaderEpoch, batch: &mut Batch<'_>) -> Append {
         let state = &mut *self.state.lock();
         match state.term(epoch) {
-            Ok(_) => self.append_under_lock(state, batch, true),
+            Ok(_) => {
+                let urgency = self.gather(state);
+                self.append_under_lock(state, batch, true, urgency)
+            }
             Err(denial) => Append::Denied(denial),
         }
     }

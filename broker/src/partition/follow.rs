@@ -83,10 +83,7 @@ impl Partition {
             self.commons.follower_throttle.charge(data.records.len());
         }
         let is_served = !data.error.is_error() && data.diverging.is_none();
-        if state.may_have_left
-            && is_served
-            && state.must_start_over(self.commons.me, data, &received.batches)
-        {
+        if state.may_have_left && is_served && state.must_start_over(data, &received.batches) {
             return self.start_over(state, data.log_start);
         }
         let spot = (leader, data.position.log_end);
@@ -187,7 +184,7 @@ impl Partition {
             info!("{line}");
         }
         // Keys would be left without a value, though the leader has one.
-        if !state.replica.is_in_isr(self.commons.me) && state.cuts_replacements(to) {
+        if !state.is_counted_on && state.cuts_replacements(to) {
             return self.start_over(state, leader_start);
         }
         self.rework_log(state, "truncate", move |log| log.truncate(to));

@@ -9,6 +9,7 @@ mod coordinate;
 mod damage;
 mod effects;
 mod follow;
+mod gather;
 mod offline;
 mod read;
 mod received;
@@ -35,6 +36,7 @@ pub use coordinate::Term;
 use damage::Damage;
 pub use damage::Holes;
 pub use follow::Followed;
+use gather::Gathering;
 pub use read::{Audience, ConsumerRead, FollowerRead, Lookup, Subscription};
 pub use seat::Seat;
 use seat::Service;
@@ -78,6 +80,9 @@ struct State {
     made_way_in: Option<LeaderEpoch>,
     /// Its log may be from before a time in which it was not assigned.
     may_have_left: bool,
+    /// An election may rely on its log: it has a seat, or has lost one by a crash.
+    is_counted_on: bool,
+    gathering: Gathering,
 }
 
 enum Whereabouts {
@@ -195,6 +200,8 @@ impl Partition {
             is_awaited: false,
             made_way_in: None,
             may_have_left: false,
+            is_counted_on: false,
+            gathering: Gathering::default(),
         };
         Arc::new_cyclic(|this| Self { name, dir, commons, state: state.into(), this: this.clone() })
     }

@@ -28,7 +28,7 @@ pub struct Appended {
 impl Partition {
     /// Gives a validated batch its offsets and stores it, unless it is there already.
     pub fn append(self: &Arc<Self>, batch: &mut Batch<'_>, needs_min_isr: bool) -> Append {
-        self.append_under_lock(&mut self.state.lock(), batch, needs_min_isr)
+        self.append_under_lock(&mut self.state.lock(), batch, needs_min_isr, Urgency::Now)
     }
 
     pub(super) fn append_under_lock(
@@ -36,6 +36,7 @@ impl Partition {
         state: &mut State,
         batch: &mut Batch<'_>,
         needs_min_isr: bool,
+        for_followers: Urgency,
     ) -> Append {
         let syncs_by_count = state.config.topic.flush_messages.is_some();
         let (log, replica) = match state.admit(|replica| replica.admit_append(needs_min_isr)) {
@@ -65,7 +66,7 @@ impl Partition {
             return Append::Refused(ErrorCode::KAFKA_STORAGE_ERROR.because(why));
         }
         let end = log.end();
-        state.notify(Audience::Followers, Urgency::Now);
+        state.notify(Audience::Followers, for_followers);
         self.react(state, |replica, now_ms, out| replica.appended(end, now_ms, out));
         let (max_timestamp, flush) = (batch.header.max_timestamp, self.after_append(state));
         Append::Done(Appended { base_offset, end, max_timestamp, epoch, log_start, flush })
