@@ -29,8 +29,13 @@ impl Cpu {
         cpu
     }
 
+    pub fn seconds_of_this_thread() -> f64 {
+        name_and_seconds(Path::new("/proc/thread-self")).unwrap().1
+    }
+
     pub fn compiling_share(self) -> f64 {
-        self.compiling_seconds / (self.compiling_seconds + self.working_seconds)
+        let all_seconds = self.compiling_seconds + self.working_seconds;
+        if all_seconds > 0.0 { self.compiling_seconds / all_seconds } else { 0.0 }
     }
 }
 

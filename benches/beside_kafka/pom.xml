@@ -1,4 +1,4 @@
-<!-- What Maven must fetch for Apache Kafka's server to run and to log. -->
+<!-- What Maven must fetch for Apache Kafka's server and its tools to run and to log. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>tidemark</groupId>
@@ -9,6 +9,11 @@
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka_2.13</artifactId>
+      <version>${kafka.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka-tools</artifactId>
       <version>${kafka.version}</version>
     </dependency>
     <dependency>

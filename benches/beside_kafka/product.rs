@@ -26,6 +26,7 @@ pub enum Product {
     Tidemark,
 }
 
+#[derive(Clone)]
 pub struct Program {
     pub product: Product,
     /// Tidemark's binary, or the folder of Kafka's jars.
@@ -63,6 +64,12 @@ impl Program {
         command
     }
 
+    /// One of Kafka's own tools, with the heap that its script gives it.
+    pub fn tool(&self, class: &str) -> Command {
+        assert_eq!(self.product, Product::Kafka);
+        self.command(&["-Xmx512M"], &format!("org.apache.kafka.tools.{class}"))
+    }
+
     /// The flags and the class are for Kafka.
     fn command(&self, java_flags: &[&str], class: &str) -> Command {
         if self.product == Product::Tidemark {
@@ -85,7 +92,7 @@ impl Program {
 /// Fetches them on first use.
 fn kafka_jars() -> io::Result<PathBuf> {
     let parent = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let jars = parent.join(format!("kafka-{KAFKA_VERSION}"));
+    let jars = parent.join(format!("kafka-{KAFKA_VERSION}-with-tools"));
     if jars.is_dir() {
         return Ok(jars);
     }

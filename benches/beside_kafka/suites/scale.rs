@@ -1,0 +1,122 @@
+//! Very many partitions of three replicas, each with a record.
+
+use std::thread::sleep;
+use std::time::Instant;
+
+use super::failover::{self, AFTERMATH, await_full_isrs, await_replacement, bring_back};
+use super::{PACED_RATE, PARTITIONS};
+use crate::cluster::{Cluster, Fault, Topic};
+use crate::load::{Paced, write_to_each};
+use crate::product::{Product, Program};
+use crate::report::{Goal, Report};
+use crate::topics::REPLICAS;
+use crate::{Options, footprint};
+
+const TOPIC_PARTITIONS: u32 = 1000;
+/// Up to here the targets are ratios to Kafka. Beyond, they are bounds.
+const MOST_COMPARED_PARTITIONS: u32 = 10_000;
+/// A cost may grow by so much more than the number of partitions does.
+const GROWTH_PERCENT: f64 = 120.0;
+/// Linux's default for `vm.max_map_count`.
+const MAX_MAPPINGS: f64 = 65_530.0;
+/// CPU is counted in ticks, so an idle cluster may show none.
+const TICK_SECONDS: f64 = 0.01;
+
+/// The costs whose growth is judged, by name.
+type Costs = [(&'static str, f64); 4];
+
+pub fn measure(program: &Program, options: &Options, report: &mut Report) {
+    let count = if program.product == Product::Kafka { 1 } else { options.sizes.len() };
+    let mut last: Option<(u32, Costs)> = None;
+    for &size in &options.sizes[..count] {
+        let costs = measure_size(&mut Cluster::start(program, &[]), size, options, report);
+        if let Some((last_size, last_costs)) = last.replace((size, costs)) {
+            let most = GROWTH_PERCENT * f64::from(size) / f64::from(last_size) / 100.0;
+            for ((what, cost), (_, last_cost)) in costs.into_iter().zip(last_costs) {
+                let name = format!("Growth from {last_size} to {size}: {what}");
+                report.add(&name, Goal::AtMost(most), cost / last_cost);
+            }
+        }
+    }
+}
+
+fn measure_size(cluster: &mut Cluster, size: u32, options: &Options, report: &mut Report) -> Costs {
+    let mut add = |what: &str, compared: Goal, beyond: Goal, sample: f64| {
+        let goal = if size <= MOST_COMPARED_PARTITIONS { compared } else { beyond };
+        report.add(&format!("{size} partitions: {what}"), goal, sample);
+    };
+    let start = Instant::now();
+    let mut topics = create(cluster, size);
+    let create_seconds = start.elapsed().as_secs_f64();
+    add("create, s", Goal::LowerBy(20.0), Goal::None, create_seconds);
+
+    let busy = cluster.create_replicated("busy", PARTITIONS, &[]).topic;
+    let p99_ms = |time| {
+        let paced = Paced::start(cluster, &busy, PACED_RATE);
+        sleep(time);
+        paced.finish().delays.percentile_ms(99.0)
+    };
+    cluster.warm_up(options.longest_warm_up() / 3, |time| _ = p99_ms(time));
+    for _ in 0..options.rounds {
+        let p99_ms = p99_ms(options.round_time());
+        add("acknowledgement p99, ms", Goal::LowerBy(500.0), Goal::None, p99_ms);
+    }
+
+    let idle_time = options.round_time() * 2;
+    let idle_seconds = cluster.metered(|| sleep(idle_time)).1.working_seconds.max(TICK_SECONDS);
+    let idle_percent = idle_seconds / idle_time.as_secs_f64() * 100.0;
+    add("idle CPU, % of a core", Goal::LowerBy(100.0), Goal::None, idle_percent);
+    let memory_mib = cluster.memory_mib();
+    add("memory, MiB", Goal::LowerBy(10.0), Goal::AtMost(1024.0), memory_mib);
+    add("descriptors", Goal::Lower, Goal::None, cluster.largest(footprint::descriptors));
+    add("mappings", Goal::Lower, Goal::AtMost(MAX_MAPPINGS), cluster.largest(footprint::mappings));
+
+    topics.push(busy.clone());
+    await_full_isrs(cluster, &topics);
+    // The worst case: the survivors must first elect a controller.
+    let victim = cluster.active_controller();
+    let paced = Paced::start(cluster, &busy, failover::RATE);
+    let start = Instant::now();
+    cluster.strike(victim, Fault::Kill);
+    await_replacement(cluster, victim, &topics);
+    let led_seconds = start.elapsed().as_secs_f64();
+    add("kill -9 until all have a leader, s", Goal::Lower, Goal::AtMost(3.0), led_seconds);
+    topics.iter().for_each(|topic| check_records(cluster, topic));
+    add(
+        "kill -9 until all were seen served, s",
+        Goal::Lower,
+        Goal::None,
+        start.elapsed().as_secs_f64(),
+    );
+    sleep(AFTERMATH);
+    let ledger = paced.finish();
+    let stall_ms = ledger.delays.percentile_ms(100.0);
+    add("stall after kill -9, ms", Goal::LowerBy(40.0), Goal::None, stall_ms);
+
+    let return_seconds = bring_back(cluster, victim, &topics);
+    add("restart to full ISR, s", Goal::LowerBy(30.0), Goal::None, return_seconds);
+    add("memory after the restart, MiB", Goal::Lower, Goal::AtMost(1024.0), cluster.memory_mib());
+    ledger.audit(cluster);
+    [
+        ("create", create_seconds),
+        ("memory", memory_mib),
+        ("kill -9 until all have a leader", led_seconds),
+        ("restart to full ISR", return_seconds),
+    ]
+}
+
+/// One topic after the other.
+fn create(cluster: &Cluster, size: u32) -> Vec<Topic> {
+    let topic = |first: u32| {
+        let partitions = TOPIC_PARTITIONS.min(size - first) as usize;
+        let topic = cluster.request_topic(&format!("from-{first}"), partitions, REPLICAS, &[]);
+        write_to_each(cluster, &topic);
+        topic
+    };
+    (0..size).step_by(TOPIC_PARTITIONS as usize).map(topic).collect()
+}
+
+fn check_records(cluster: &Cluster, topic: &Topic) {
+    let empty = cluster.route(topic).1.iter().position(|&end| end == 0);
+    assert_eq!(empty, None, "a partition of {} has lost its record", topic.name);
+}
