@@ -11,7 +11,7 @@ use protocol::BrokerId;
 
 use crate::cpu::Cpu;
 use crate::footprint;
-use crate::product::Program;
+use crate::product::{Product, Program};
 use crate::support::{self, COMBINED, Client, Sandbox, Signal};
 pub use crate::topics::Topic;
 
@@ -90,6 +90,10 @@ impl Cluster {
         cluster
     }
 
+    pub fn product(&self) -> Product {
+        self.program.product
+    }
+
     pub fn brokers(&self) -> Vec<BrokerId> {
         self.nodes.ids.iter().copied().map(BrokerId).collect()
     }
@@ -148,7 +152,7 @@ impl Cluster {
             let is_quiet = cpu.compiling_share() < WARM_COMPILING_SHARE;
             quiet_steps = if is_quiet { quiet_steps + 1 } else { 0 };
         }
-        eprintln!("  warmed up for {:.0?}", start.elapsed());
+        eprintln!("  warmed up for {} s", start.elapsed().as_secs());
     }
 
     /// Returns at once, or after SIGTERM when the node has ended.

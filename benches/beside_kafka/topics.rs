@@ -11,7 +11,7 @@ use protocol::messages::{
 use protocol::{BrokerId, ErrorCode, LeaderEpoch, Request, TopicId};
 
 use crate::cluster::{Cluster, PATIENCE, wait_for};
-use crate::support::{ACKS_ALL, Connection};
+use crate::support::{self, ACKS_ALL, Connection};
 
 pub const REPLICAS: i16 = 3;
 const LATEST_TIMESTAMP: i64 = -1;
@@ -50,19 +50,20 @@ impl Topic {
 }
 
 impl Route {
-    /// The offset after each partition's last committed record.
+    /// The offset after each partition's last committed record. It gives up soon, since a leader
+    /// that has moved will not come back.
     pub fn ends(&self) -> Vec<i64> {
-        wait_for(&format!("the ends of {}", self.topic.name), || self.try_ends())
+        support::wait_for(&format!("the ends of {}", self.topic.name), || self.try_ends())
     }
 
     /// `None` unless every partition is served where this route says.
-    pub fn try_ends(&self) -> Option<Vec<i64>> {
+    fn try_ends(&self) -> Option<Vec<i64>> {
         self.offsets_at(LATEST_TIMESTAMP)
     }
 
     pub fn starts(&self) -> Vec<i64> {
         let name = &self.topic.name;
-        wait_for(&format!("the starts of {name}"), || self.offsets_at(EARLIEST_TIMESTAMP))
+        support::wait_for(&format!("the starts of {name}"), || self.offsets_at(EARLIEST_TIMESTAMP))
     }
 
     fn offsets_at(&self, timestamp: i64) -> Option<Vec<i64>> {
@@ -121,6 +122,14 @@ impl Cluster {
         let created = reply.unwrap().topics.remove(0);
         assert_eq!(created.error, ErrorCode::NONE, "{:?}", created.error_message);
         Topic { name: name.into(), id: created.id, partition_count }
+    }
+
+    /// So that their records take neither disk nor page cache from the next load.
+    pub fn delete_topics(&self) {
+        let mut broker = Connection::open(self.address(self.brokers()[0])).unwrap();
+        for topic in broker.metadata(None).unwrap().topics.iter().filter(|it| !it.is_internal) {
+            self.client().delete_topic(topic.name.as_ref().unwrap());
+        }
     }
 
     /// Waits until every partition is served by its leader. Also gives their ends.

@@ -9,7 +9,7 @@ const BAR_HEIGHT: f64 = 13.0;
 const LABELS_END: f64 = 400.0;
 const BARS_START: f64 = LABELS_END + 12.0;
 /// It leaves room for the longest bar's number.
-const BARS_END: f64 = WIDTH - 50.0;
+const BARS_END: f64 = WIDTH - 60.0;
 /// The image cannot know its page's colour, so it has no ground and only tones of middle lightness.
 const INK: &str = "#767d86";
 const AHEAD: &str = "#2f86d6";

@@ -113,6 +113,7 @@ impl<'a> Stage<'a> {
         let fresh = |settings| Cluster::start(program, settings);
         let on_shared = |measure: &mut dyn FnMut(&Cluster, &Options, &mut Report), report| {
             let cluster = kept.unwrap_or_else(|| fresh(PROMPT_RETENTION));
+            cluster.delete_topics();
             write_back(&cluster);
             measure(&cluster, options, report);
             Some(cluster)

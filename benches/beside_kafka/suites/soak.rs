@@ -10,6 +10,7 @@ use super::{BOUNDED, PACED_RATE, PARTITIONS, TIGHTLY_BOUNDED};
 use crate::Options;
 use crate::cluster::{Cluster, Topic, wait_for};
 use crate::load::{Flood, Paced, Shape, Until};
+use crate::product::Product;
 use crate::report::{Goal, Report, median};
 use crate::topics::Route;
 
@@ -86,7 +87,7 @@ fn saturate(cluster: &Cluster, probes: &Topic, time: Duration, report: &mut Repo
         let partitions = wait_for("the leader epochs", || cluster.describe(&bulk.topic));
         partitions.iter().map(|partition| partition.leader_epoch.0).sum()
     };
-    let epochs_before = epochs();
+    let (epochs_before, mut flood) = (epochs(), Flood::connect(&bulk, BULK));
     let paced = Paced::start(cluster, probes, PACED_RATE);
     let flooded = thread::scope(|scope| {
         let is_over = RaiseOnDrop(Arc::default());
@@ -94,14 +95,16 @@ fn saturate(cluster: &Cluster, probes: &Topic, time: Duration, report: &mut Repo
             let is_over = is_over.0.clone();
             scope.spawn(move || while !is_over.load(Relaxed) {});
         }
-        scope.spawn(|| Flood::connect(&bulk, BULK).run_followed(Until::Time(time), None)).join()
+        scope.spawn(|| flood.run_followed(Until::Time(time), None)).join()
     });
     let delays = paced.finish().delays;
     let new_epochs = epochs() - epochs_before;
-    let fencings = FENCING_WORDS.iter().flat_map(|words| cluster.sandbox().lines_with(words));
-    let fencings = fencings.inspect(|line| eprintln!("  {line}")).count();
     report.add("Saturated: new leader epochs", Goal::AtMost(0.0), new_epochs.into());
-    report.add("Fencings in Tidemark's logs", Goal::AtMost(0.0), fencings as f64);
+    if cluster.product() == Product::Tidemark {
+        let fencings = FENCING_WORDS.iter().flat_map(|words| cluster.sandbox().lines_with(words));
+        let fencings = fencings.inspect(|line| eprintln!("  {line}")).count();
+        report.add("Fencings in the logs", Goal::AtMost(0.0), fencings as f64);
+    }
     report.add("Saturated: p99, ms", Goal::Lower, delays.percentile_ms(99.0));
     // The bulk load does not outlive a change of leader, which the figures then tell of.
     assert!(flooded.is_ok() || new_epochs > 0, "the bulk load has failed");
