@@ -8,7 +8,7 @@ use protocol::node::{PullMetadata, PullMetadataReply};
 
 use crate::link::{Channel, Link};
 
-const MAX_WAIT_MS: u32 = 2000;
+const MAX_WAIT_MS: u32 = 5000;
 /// Long enough for a large snapshot. A new controller ends the wait anyway.
 const PATIENCE: Duration = Duration::from_secs(10);
 

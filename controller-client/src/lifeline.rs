@@ -111,7 +111,14 @@ impl Lifeline {
             let (sent, term) = (self.status.get(), self.channel.link.term());
             let Status { metadata_offset, wants_shutdown, .. } = sent;
             let heartbeat = Heartbeat { id, epoch, metadata_offset, wants_shutdown };
-            match self.channel.call(&heartbeat, interval.max(MIN_HEARTBEAT_PATIENCE)).await {
+            let reply = self.channel.call(&heartbeat, interval.max(MIN_HEARTBEAT_PATIENCE)).await;
+            let link = &self.channel.link;
+            link.set_in_touch(reply.as_ref().is_some_and(|reply| !reply.error.is_error()));
+            let pause = match wants_shutdown {
+                true => SHUTDOWN_HEARTBEAT_INTERVAL,
+                false => link.host.until_tick(interval),
+            };
+            match reply {
                 Some(reply) if reply.error == ErrorCode::STALE_BROKER_EPOCH => {
                     return Err(Self::superseded(id));
                 }
@@ -124,7 +131,7 @@ impl Lifeline {
                     biased;
                     () = self.status.wait_until(|status| *status != sent) => {}
                     () = self.channel.link.term_passes(term) => {}
-                    () = sleep(if wants_shutdown { SHUTDOWN_HEARTBEAT_INTERVAL } else { interval }) => {}
+                    () = sleep(pause) => {}
                 },
                 _ => self.channel.back_off().await,
             }

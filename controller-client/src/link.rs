@@ -7,14 +7,17 @@ use std::time::Duration;
 use host::{Host, Watch};
 use metadata::settings::{NodeConfig, Voter};
 use parking_lot::Mutex;
-use protocol::node::{AwaitController, VoterList};
+use protocol::node::{AwaitController, AwaitControllerReply, VoterList};
 use protocol::{Address, BrokerId, Request};
 use rpc::{CallError, Identity, Peer};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{debug, info, warn};
 
 const WATCH_WAIT: Duration = Duration::from_secs(2);
 const WATCH_PATIENCE: Duration = Duration::from_secs(3);
+/// While heartbeats are answered, only news is wanted of a voter, and not a sign of life.
+const CALM_WATCH_WAIT: Duration = Duration::from_secs(30);
+const CALM_WATCH_PATIENCE: Duration = Duration::from_secs(31);
 const FIRST_BACKOFF: Duration = Duration::from_millis(2);
 const MAX_BACKOFF: Duration = Duration::from_millis(100);
 /// How long a voter is out of reach before the log says so.
@@ -37,6 +40,8 @@ pub struct Link {
     /// The latest controller to have been active, and its term.
     latest: Watch<Option<(u64, Voter)>>,
     active_heard_at: Mutex<Instant>,
+    /// Whether the last heartbeat was accepted.
+    is_in_touch: Watch<bool>,
     configured: Vec<Voter>,
     roster: Watch<Roster>,
     foreign_voters: Mutex<BTreeSet<BrokerId>>,
@@ -51,6 +56,7 @@ impl Link {
             identity,
             latest: Watch::default(),
             active_heard_at: Mutex::new(Instant::now()),
+            is_in_touch: Watch::default(),
             configured: config.voters.clone(),
             roster: Watch::default(),
             foreign_voters: Mutex::default(),
@@ -74,6 +80,19 @@ impl Link {
 
     pub(crate) async fn term_passes(&self, term: u64) {
         self.latest.wait_until(|latest| term_of(latest) > term).await;
+    }
+
+    pub(crate) fn set_in_touch(&self, is_in_touch: bool) {
+        if is_in_touch {
+            *self.active_heard_at.lock() = Instant::now();
+        }
+        if self.is_in_touch.get() != is_in_touch {
+            self.is_in_touch.set(is_in_touch);
+        }
+    }
+
+    async fn out_of_touch(&self) {
+        self.is_in_touch.wait_until(|&is_in_touch| !is_in_touch).await;
     }
 
     fn dial(&self, voter: &Voter) -> Peer {
@@ -125,6 +144,7 @@ impl Link {
         loop {
             let knows_voters = self.roster.read(|roster| roster.version > 0);
             if knows_voters {
+                self.out_of_touch().await;
                 sleep(REDISCOVERY_PERIOD).await;
                 if self.active_heard_at.lock().elapsed() < WATCH_PATIENCE {
                     continue;
@@ -163,7 +183,8 @@ impl Link {
     async fn watch(self: &Arc<Self>, voter: &Voter) {
         let (mut peer, mut retry) = (self.dial(voter), Retry::new());
         loop {
-            let error = match peer.call(&self.question(WATCH_WAIT), WATCH_PATIENCE).await {
+            let Some(outcome) = self.await_news(&mut peer).await else { continue };
+            let error = match outcome {
                 Ok(reply) => {
                     self.heard(voter, reply.active_term);
                     self.learn(reply.voters);
@@ -182,6 +203,25 @@ impl Link {
                 );
             }
             retry.pause().await;
+        }
+    }
+
+    /// `None` if a long wait was given up. Its connection may have died without a sign, and must not
+    /// keep a broker that has lost its controller from hearing of the next.
+    async fn await_news(&self, peer: &mut Peer) -> Option<Result<AwaitControllerReply, CallError>> {
+        if !self.is_in_touch.get() {
+            return Some(peer.call(&self.question(WATCH_WAIT), WATCH_PATIENCE).await);
+        }
+        let (question, asked_at) = (self.question(CALM_WATCH_WAIT), Instant::now());
+        let doubted = async {
+            self.out_of_touch().await;
+            // The news of a fail-over is mostly on its way.
+            sleep_until((asked_at + WATCH_WAIT).max(Instant::now() + MAX_BACKOFF)).await;
+        };
+        tokio::select! {
+            biased;
+            outcome = peer.call(&question, CALM_WATCH_PATIENCE) => Some(outcome),
+            () = doubted => None,
         }
     }
 

@@ -32,13 +32,14 @@ pub struct Active {
 pub struct Deposed;
 
 impl Active {
-    /// Returns what `decision` did, and the metadata offset by which it is committed.
+    /// Returns what `decision` did, and the metadata offset by which it is committed. Heartbeats,
+    /// and Raft with them, wait while it holds the sessions: it must not revise partitions meanwhile.
     pub async fn decide<T: Send + 'static>(
         self: &Arc<Self>,
-        decision: impl FnOnce(&mut Draft, &mut Sessions) -> T + Send + 'static,
+        decision: impl FnOnce(&mut Draft, &Mutex<Sessions>) -> T + Send + 'static,
     ) -> Result<(T, u64), Deposed> {
         let active = self.clone();
-        self.decide_alone(move |draft| decision(draft, &mut active.sessions.lock())).await
+        self.decide_alone(move |draft| decision(draft, &active.sessions)).await
     }
 
     /// For a decision that needs no sessions. However long it takes, heartbeats go on.
@@ -77,7 +78,11 @@ impl Controller {
     async fn lead(self: &Arc<Self>, term: u64) -> Result<(), Deposed> {
         self.found_cluster_if_new().await?;
         let (decisions, waiting) = mpsc::channel(MAX_WAITING_DECISIONS);
-        let sessions = Sessions::new(&self.image(), self.config.session_timeout, self.now_ms());
+        let mut sessions = Sessions::new(&self.image(), self.config.session_timeout, self.now_ms());
+        // If that node is a broker too, its heartbeats come from the thread that fell silent.
+        if let Some((id, silence)) = self.quorum.take_silent_predecessor() {
+            sessions.backdate(id, silence);
+        }
         let active = Arc::new(Active { term, sessions: Mutex::new(sessions), decisions });
         self.active.set(Some(active.clone()));
         info!("node {} is the active controller in term {term}", self.identity.node_id);

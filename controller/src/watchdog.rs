@@ -9,36 +9,52 @@ use futures_util::future::{join, join_all};
 use metadata::Broker;
 use protocol::{BrokerEpoch, BrokerId, Uuid};
 use rpc::Connection;
+use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::Controller;
 use crate::active::{Active, Deposed};
 
 const PROBE_PATIENCE: Duration = Duration::from_millis(500);
-const MAX_NAP_MS: u64 = 250;
+const LOOK_PERIOD: Duration = Duration::from_millis(250);
 /// Oversleeping by more means that this process was stopped or starved.
 const MAX_TIMER_SLACK_MS: u64 = 100;
 
-pub async fn run(controller: &Controller, active: &Arc<Active>) -> Result<(), Deposed> {
+pub async fn run(controller: &Arc<Controller>, active: &Arc<Active>) -> Result<(), Deposed> {
     // The last controller may have died together with brokers, on a combined node for one.
     let brokers: Vec<BrokerId> = controller.image().brokers.keys().copied().collect();
     let probes = join_all(brokers.into_iter().map(|id| fence_if_dead(controller, active, id)));
     join(probes, expire_sessions(controller, active)).await.1
 }
 
-async fn expire_sessions(controller: &Controller, active: &Arc<Active>) -> Result<(), Deposed> {
+async fn expire_sessions(
+    controller: &Arc<Controller>,
+    active: &Arc<Active>,
+) -> Result<(), Deposed> {
+    let (mut probes, mut looked_ms) = (JoinSet::new(), controller.now_ms());
     loop {
-        let (before_ms, expiry_ms) = (controller.now_ms(), active.sessions.lock().next_expiry_ms());
-        let nap_ms =
-            expiry_ms.map_or(MAX_NAP_MS, |at_ms| at_ms.saturating_sub(before_ms).min(MAX_NAP_MS));
-        sleep(Duration::from_millis(nap_ms)).await;
+        let due_ms = active.sessions.lock().next_due_ms().unwrap_or(u64::MAX);
+        let until_due = Duration::from_millis(due_ms.saturating_sub(controller.now_ms()));
+        let nap = controller.host.until_tick(LOOK_PERIOD).min(until_due);
+        sleep(nap).await;
+        // From the last look, since the process may as well have stood still outside the nap.
         let now_ms = controller.now_ms();
-        let overslept_ms = (now_ms - before_ms).saturating_sub(nap_ms);
-        if overslept_ms > MAX_TIMER_SLACK_MS {
-            active.sessions.lock().forgive(overslept_ms, now_ms);
-        } else if expiry_ms.is_some_and(|at_ms| at_ms <= now_ms) {
+        let late_ms = (now_ms - looked_ms).saturating_sub(nap.as_millis() as u64);
+        looked_ms = now_ms;
+        if late_ms > MAX_TIMER_SLACK_MS {
+            active.sessions.lock().forgive(late_ms, now_ms);
+            continue;
+        }
+        while probes.try_join_next().is_some() {}
+        let doubted = active.sessions.lock().doubt(now_ms);
+        for id in doubted {
+            let (controller, active) = (controller.clone(), active.clone());
+            probes.spawn(async move { fence_if_dead(&controller, &active, id).await });
+        }
+        if active.sessions.lock().has_lapsed(now_ms) {
             let fenced = active.decide(move |draft, sessions| {
-                for (id, silence_ms) in sessions.expire(now_ms) {
+                let lapsed = sessions.lock().expire(now_ms);
+                for (id, silence_ms) in lapsed {
                     draft.fence(id, &format!("sent no heartbeat for {silence_ms} ms"));
                 }
             });
@@ -52,13 +68,16 @@ async fn expire_sessions(controller: &Controller, active: &Arc<Active>) -> Resul
 pub async fn fence_if_dead(controller: &Controller, active: &Arc<Active>, id: BrokerId) {
     let Some(beats) = active.sessions.lock().beats(id) else { return };
     let Some(broker) = controller.image().brokers.get(&id).cloned() else { return };
-    let Probed::Dead(reason) = probe(controller, &broker).await else { return };
+    let reason = match probe(controller, &broker).await {
+        Probed::Alive => return active.sessions.lock().spare(id),
+        Probed::Silent => return,
+        Probed::Dead(reason) => reason,
+    };
     let fenced = active.decide(move |draft, sessions| {
         let is_same_process =
             draft.image.brokers.get(&id).is_some_and(|now| now.epoch == broker.epoch);
         // A heartbeat since then shows that the address is at fault, not the process.
-        if is_same_process && sessions.beats(id) == Some(beats) {
-            sessions.end(id);
+        if is_same_process && sessions.lock().end_if_silent(id, beats) {
             draft.fence(id, &reason);
         }
     });

@@ -297,3 +297,12 @@ fn a_senseless_message_closes_its_connection_and_harms_nothing() {
     cluster.write(10);
     cluster.converge();
 }
+
+#[test]
+fn a_leader_is_elected_though_each_sync_outlasts_the_time_outs() {
+    let (mut cluster, _) = settled(Cluster::brisk(3));
+    let (leader, term) = cluster.leader_after(0);
+    *cluster.disk_delay.lock() = cluster.config.fetch_timeout + cluster.config.election_timeout;
+    cluster.kill(leader);
+    cluster.leader_after(term);
+}

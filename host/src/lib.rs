@@ -9,6 +9,7 @@ pub mod files;
 pub mod net;
 pub mod os;
 pub mod sealed;
+mod tick;
 mod watch;
 
 use std::pin::Pin;

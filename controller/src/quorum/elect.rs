@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use protocol::node::{PreVote, SurveyVoter};
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::seat::{Reason, Seat};
 use super::voter::Voter;
@@ -58,7 +58,8 @@ async fn wait_until_due(voter: &Voter) {
         }
         tokio::select! {
             biased;
-            () = voter.seat.wait_until(|seat| due(seat).is_some_and(|sooner| sooner < at)) => {}
+            // Also when it moves later, so that the timer never wakes a follower that is led.
+            () = voter.seat.wait_until(|seat| due(seat) != Some(at)) => {}
             () = sleep_until(at) => {}
         }
     }
@@ -87,18 +88,29 @@ async fn canvass(voter: &Voter) -> Option<u64> {
 }
 
 async fn stand(voter: &Voter, reason: Option<Reason>) {
-    let term = voter.log.ballot().term + 1;
-    let until = Instant::now() + voter.timing.silence + voter.random_up_to(voter.timing.jitter);
-    voter.update(|seat, _| {
-        seat.stand(until);
+    let (term, extra) = (voter.log.ballot().term + 1, voter.random_up_to(voter.timing.jitter));
+    let patience = voter.update(|seat, now| {
         seat.standing_reason = reason.unwrap_or(seat.reason);
+        seat.stand(extra, now)
     });
-    if voter.raft.trigger().elect(false).await.is_ok() {
-        let is_decided = |seat: &Seat| {
-            let now = seat.leadership();
-            now.term > term || (now.term == term && now.leader.is_some())
-        };
-        let _ = timeout_at(until, voter.seat.wait_until(is_decided)).await;
+    if voter.raft.trigger().elect(false).await.is_err() {
+        return;
+    }
+    let is_decided = |seat: &Seat| {
+        let now = seat.leadership();
+        now.term > term || (now.term == term && now.leader.is_some())
+    };
+    let waited = async {
+        sleep(patience).await;
+        // The others are asked only once this vote is synced, and their disks may be as slow.
+        if voter.log.synced().await.is_ok() {
+            sleep(2 * voter.log.last_sync_time()).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        () = voter.seat.wait_until(is_decided) => {}
+        _ = timeout(voter.timing.longest_vote(), waited) => {}
     }
 }
 

@@ -50,7 +50,7 @@ pub struct QuorumConfig {
     /// Where the leader can reach this node while it is not a voter.
     pub address: Address,
     pub directory_id: Uuid,
-    /// How long a leader may be silent. It sends three heartbeats in that time.
+    /// How long a leader may be silent. It sends about three heartbeats in that time.
     pub fetch_timeout: Duration,
     /// The most that a voter adds to that at random, before it stands.
     pub election_timeout: Duration,
@@ -174,6 +174,11 @@ impl Quorum {
     /// `directory_id` may be `NONE`. A leader that removes itself hands over soon after.
     pub async fn remove_voter(&self, id: BrokerId, directory_id: Uuid) -> Result<(), ChangeError> {
         change::remove(&self.0, id, directory_id).await
+    }
+
+    /// The leader whose silence made this node stand, and how long that has lasted. It is told once.
+    pub fn take_silent_predecessor(&self) -> Option<(BrokerId, Duration)> {
+        self.0.update(|seat, now| seat.take_silent_predecessor(now))
     }
 
     /// An id heard from another voter, for a first leader that has none of its own.

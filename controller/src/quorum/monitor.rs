@@ -73,7 +73,7 @@ pub async fn send_heartbeats(voter: Arc<Voter>) {
         if voter.raft.trigger().heartbeat().await.is_err() {
             return;
         }
-        sleep(voter.timing.heartbeat).await;
+        sleep(voter.host.until_tick(voter.timing.heartbeat)).await;
     }
 }
 

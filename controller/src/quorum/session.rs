@@ -1,5 +1,6 @@
 //! Answering the other voters.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -203,7 +204,8 @@ async fn append(
     request: AppendEntries,
 ) -> Option<AppendEntriesResponse<raft::Types>> {
     await_joining(voter, reign).await?;
-    if !request.is_cut_off {
+    let is_cut_off = request.is_cut_off;
+    if !is_cut_off {
         voter.update(|seat, now| seat.hear(reign, now));
     }
     let first_index = request.previous.map_or(0, |id| id.index + 1);
@@ -218,7 +220,15 @@ async fn append(
         entries: entries.collect::<Result<_, _>>().ok()?,
         leader_commit: request.committed.map(raft::log_id),
     };
-    voter.raft.append_entries(request).await.ok()
+    // The answer waits for the disk, and the leader's next heartbeat for the answer.
+    let mut answer = pin!(voter.raft.append_entries(request));
+    loop {
+        match timeout(voter.timing.heartbeat, &mut answer).await {
+            Ok(answer) => return answer.ok(),
+            Err(_) if is_cut_off => {}
+            Err(_) => voter.update(|seat, now| seat.keep_waiting(reign, now)),
+        }
+    }
 }
 
 impl Serve<InstallSnapshot> for VoterSession {

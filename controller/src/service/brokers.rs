@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use metadata::{BrokerState, Image};
+use parking_lot::Mutex;
 use protocol::ErrorCode;
 use protocol::node::{
     AllocateProducerIds, AlterPartition, AlterPartitionReply, Heartbeat, HeartbeatReply,
@@ -42,9 +43,10 @@ async fn register(
         let cluster_id = draft.image.cluster_id().unwrap_or_default().to_owned();
         let reply = RegisterBrokerReply { cluster_id, ..Default::default() };
         let has_answered = draft.image.brokers.get(&id).is_some_and(|it| Some(it.epoch) == rival);
-        match draft.register(request, has_answered || sessions.beats(id).is_some()) {
+        let has_session = sessions.lock().beats(id).is_some();
+        match draft.register(request, has_answered || has_session) {
             Ok(epoch) => {
-                sessions.renew(&draft.image.brokers[&id], 0, controller.now_ms());
+                sessions.lock().renew(&draft.image.brokers[&id], 0, controller.now_ms());
                 RegisterBrokerReply { epoch, ..reply }
             }
             Err(refusal) => RegisterBrokerReply {
@@ -107,19 +109,19 @@ fn hear(
 /// Whether the broker may now stop.
 fn take_step(
     draft: &mut Draft,
-    sessions: &mut Sessions,
+    sessions: &Mutex<Sessions>,
     heartbeat: &Heartbeat,
 ) -> Result<bool, ErrorCode> {
     let id = heartbeat.id;
     match step_for(&draft.image, heartbeat)? {
         // Without a session, nothing would ever fence it again.
-        Step::Unfence if sessions.beats(id).is_some() => draft.unfence(id),
+        Step::Unfence if sessions.lock().beats(id).is_some() => draft.unfence(id),
         Step::BeginShutdown => draft.begin_shutdown(id),
         Step::FinishShutdown
             if draft.image.brokers[&id].state == BrokerState::Fenced
-                || sessions.all_know_of_shutdown(id, &draft.image) =>
+                || sessions.lock().all_know_of_shutdown(id, &draft.image) =>
         {
-            sessions.end(id);
+            sessions.lock().end(id);
             draft.fence(id, "has shut down");
             return Ok(true);
         }

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, BufMut, Bytes};
-use host::Host;
+use host::{BoxFuture, Host, Jobs};
 use parking_lot::Mutex;
 use protocol::node::{
     AppendEntries, HandOver, InstallSnapshot, Observe, PreVote, RequestVote, SurveyVoter,
@@ -88,6 +88,26 @@ impl Session for Listening {
     ];
 }
 
+/// Delays each blocking job, as a busy disk would.
+struct SlowJobs {
+    jobs: Arc<dyn Jobs>,
+    delay: Arc<Mutex<Duration>>,
+}
+
+impl Jobs for SlowJobs {
+    fn spawn_blocking(&self, job: Box<dyn FnOnce() + Send>) {
+        let delay = *self.delay.lock();
+        self.jobs.spawn_blocking(Box::new(move || {
+            std::thread::sleep(delay);
+            job();
+        }));
+    }
+
+    fn spawn_control(&self, task: BoxFuture<'static, ()>) {
+        self.jobs.spawn_control(task);
+    }
+}
+
 pub struct Node {
     runtime: Runtime,
     pub host: Host,
@@ -120,6 +140,7 @@ pub struct Cluster {
     pub cluster_ids: Vec<Option<&'static str>>,
     /// What has been acknowledged, in order.
     pub written: Vec<Bytes>,
+    pub disk_delay: Arc<Mutex<Duration>>,
     /// Bound and not listening: a dial is refused, and no other test can be given the port.
     _ports: Vec<TcpSocket>,
     dir: TempDir,
@@ -155,6 +176,7 @@ impl Cluster {
             config,
             cluster_ids: vec![None; size],
             written: Vec::new(),
+            disk_delay: Arc::default(),
             _ports: ports,
             dir: tempfile::tempdir().unwrap(),
         }
@@ -175,7 +197,8 @@ impl Cluster {
 
     pub fn try_start(&mut self, id: usize) -> io::Result<()> {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let host = runtime.block_on(async { host::os::host(Default::default()) })?;
+        let mut host = runtime.block_on(async { host::os::host(Default::default()) })?;
+        host.jobs = Arc::new(SlowJobs { jobs: host.jobs, delay: self.disk_delay.clone() });
         let incarnation = Uuid::from_random(host.random.bytes());
         let cluster_id = self.cluster_ids[id].map(str::to_owned);
         let identity = Arc::new(Identity::new(BrokerId(id as i32), incarnation, cluster_id));

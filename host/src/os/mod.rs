@@ -20,11 +20,13 @@ use crate::{BoxFuture, Clock, Host, Jobs, Random};
 
 /// A host whose blocking jobs run on the current tokio runtime. The control thread ends with it.
 pub fn host(sockets: SocketOptions) -> io::Result<Host> {
+    // It starts with the control thread's timers, which [`Host::until_tick`] counts on.
+    let clock = Arc::new(OsClock::default());
     Ok(Host {
         network: Arc::new(OsNetwork(sockets)),
         files: Arc::new(OsFiles),
         jobs: Arc::new(OsJobs::start()?),
-        clock: Arc::new(OsClock::default()),
+        clock,
         random: Arc::new(OsRandom),
         halted: Arc::default(),
     })

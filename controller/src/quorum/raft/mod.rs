@@ -65,16 +65,17 @@ pub async fn start(
     snapshots: &Arc<Snapshots>,
     machine: Arc<dyn Machine>,
 ) -> io::Result<Raft> {
-    let lease_ms = timing.lease.as_millis() as u64;
+    let [lease_ms, vote_ms] = [timing.lease, timing.longest_vote()].map(|it| it.as_millis() as u64);
     let config = Config {
-        // We start every election and heartbeat, so openraft's times serve only as limits: on a
-        // heartbeat's reply, and on the lease under which it takes writes. Ours must end first.
+        // We start every election and heartbeat, so openraft's times serve only as limits: on the
+        // replies to heartbeats and votes, and on the lease under which it takes writes. Ours must
+        // end first.
         enable_tick: false,
         enable_elect: false,
         heartbeat_interval: lease_ms,
         // A range of one value, so that its random numbers decide nothing.
-        election_timeout_min: 2 * lease_ms,
-        election_timeout_max: 2 * lease_ms + 1,
+        election_timeout_min: vote_ms,
+        election_timeout_max: vote_ms + 1,
         enable_leader_restore: Some(false),
         allow_log_reversion: Some(true),
         removed_leader_step_down: StepDownPolicy::Never,

@@ -136,7 +136,9 @@ impl RaftNetworkV2<Types> for Client {
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         let Ballot { term, candidate } = ballot(&request.vote);
         let last = request.last_log_id.map(entry_id).unwrap_or_default();
-        let reply = self.call(&RequestVote { candidate, term, last }, 0).await?;
+        let (asked, patience) =
+            (RequestVote { candidate, term, last }, self.network.timing.longest_vote());
+        let reply = self.link.call(&asked, patience).await.map_err(|it| Unreachable::new(&it))?;
         let vote =
             if reply.is_granted { request.vote } else { self.later_vote(reply.ballot, term)? };
         Ok(VoteResponse::new(vote, None, reply.is_granted))

@@ -18,6 +18,8 @@ pub const FIRST_PAUSE: Duration = Duration::from_millis(1);
 /// After so many leases without a majority, a leader lets its followers elect another. A stalled
 /// disk should not cost an election, so this is much longer than it takes to turn inactive.
 const CUT_OFF_LEASES: u32 = 4;
+/// A vote is synced before it is sent, and a disk that is busy with the logs can take seconds.
+const LONGEST_VOTE_LEASES: u32 = 8;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
@@ -36,6 +38,11 @@ impl Timing {
         let (silence, jitter) = (sane(config.fetch_timeout), sane(config.election_timeout));
         let request = sane(config.request_timeout);
         Self { heartbeat: silence / 3, silence, jitter, lease: silence + jitter, request }
+    }
+
+    /// The longest that a candidate waits for votes.
+    pub fn longest_vote(&self) -> Duration {
+        self.request.max(self.lease * LONGEST_VOTE_LEASES)
     }
 }
 
@@ -98,6 +105,10 @@ pub struct Seat {
     pub term: u64,
     lead: Option<Lead>,
     followed: Option<(Reign, Instant)>,
+    /// Unlike `followed`, it outlasts giving up on the leader.
+    last_heard: Option<(BrokerId, Instant)>,
+    /// How often this voter has stood since there was a leader.
+    candidacies: u32,
     backing: Option<Backing>,
     /// The voters that the present pre-vote has failed to reach.
     pub unreached: Vec<BrokerId>,
@@ -123,6 +134,8 @@ impl Seat {
             term,
             lead: None,
             followed: None,
+            last_heard: None,
+            candidacies: 0,
             backing: None,
             unreached: Vec::new(),
             retry_at: now,
@@ -180,7 +193,7 @@ impl Seat {
         lead.majority_at = lead.majority_at.max(progress.majority_at.unwrap_or(lead.majority_at));
         // Proposals that failed while it was inactive may yet commit, so it waits for them too.
         lead.is_active = (lead.is_active && !self.is_handing_over) || progress.has_applied_all;
-        self.pause = FIRST_PAUSE;
+        (self.pause, self.candidacies) = (FIRST_PAUSE, 0);
         self.expire_lease(now);
         is_new
     }
@@ -195,10 +208,23 @@ impl Seat {
         let newest = self.followed().map_or(self.term, |followed| followed.term);
         if reign.term >= newest && !self.is_stopped {
             self.followed = Some((reign, now));
+            (self.last_heard, self.candidacies) = (Some((reign.leader, now)), 0);
             self.reason = Reason::Silent(reign.leader);
             self.backing = None;
             self.hurry(now);
         }
+    }
+
+    /// The leader is waiting for this voter's disk, so its silence means nothing.
+    pub fn keep_waiting(&mut self, reign: Reign, now: Instant) {
+        if let Some((_, at)) = self.followed.as_mut().filter(|(followed, _)| *followed == reign) {
+            *at = now;
+        }
+    }
+
+    pub fn take_silent_predecessor(&mut self, now: Instant) -> Option<(BrokerId, Duration)> {
+        let (id, at) = self.last_heard.take()?;
+        (self.standing_reason == Reason::Silent(id)).then(|| (id, now - at))
     }
 
     pub fn lose(&mut self, reign: Reign, reason: Reason, now: Instant) {
@@ -287,8 +313,14 @@ impl Seat {
         !self.is_retired && self.backing.as_ref().is_some_and(|backing| backing.is_own)
     }
 
-    pub fn stand(&mut self, until: Instant) {
-        self.backing = Some(Backing { rank: None, is_own: true, until });
+    /// Returns how long to wait for votes. That doubles with each election that fails, or voters
+    /// with slow disks would never have synced one vote before they are asked for the next.
+    pub fn stand(&mut self, extra: Duration, now: Instant) -> Duration {
+        let longest = self.timing.longest_vote();
+        self.backing = Some(Backing { rank: None, is_own: true, until: now + longest });
+        let factor = 2u32.saturating_pow(self.candidacies);
+        self.candidacies = self.candidacies.saturating_add(1);
+        (self.timing.silence + extra).saturating_mul(factor).min(longest)
     }
 
     /// Rivals that fail together must not try again together, so the pause has a random part.

@@ -81,3 +81,39 @@ fn a_leader_is_active_only_with_a_majority_and_all_applied() {
     }
     assert!(!seat.is_cut_off(start + 3099 * MS) && seat.is_cut_off(start + 3100 * MS));
 }
+
+#[test]
+fn a_follower_does_not_take_its_own_slow_disk_for_the_leaders_silence() {
+    let (mut seat, now) = seat();
+    seat.hear(REIGN, now);
+    seat.keep_waiting(REIGN, now + 900 * MS);
+    assert_eq!(seat.due(true, 50 * MS), Some(now + 1250 * MS));
+
+    seat.lose(REIGN, Reason::Dead(REIGN.leader), now + 950 * MS);
+    seat.keep_waiting(REIGN, now + 1000 * MS);
+    assert_eq!(seat.followed(), None, "the wait brings no dead leader back");
+}
+
+#[test]
+fn each_failed_election_doubles_the_wait_for_votes() {
+    let (mut seat, now) = seat();
+    let waits = [(); 6].map(|()| seat.stand(100 * MS, now));
+    assert_eq!(waits, [400, 800, 1600, 3200, 4800, 4800].map(|ms| ms * MS));
+    seat.hear(REIGN, now);
+    assert_eq!(seat.stand(100 * MS, now), 400 * MS);
+}
+
+#[test]
+fn a_successor_is_told_once_of_a_silence_that_made_it_stand() {
+    for (reason, told) in [
+        (Reason::Silent(REIGN.leader), Some((REIGN.leader, 450 * MS))),
+        (Reason::Invited(REIGN.leader), None),
+    ] {
+        let (mut seat, now) = seat();
+        seat.hear(REIGN, now);
+        seat.give_up_on_leader();
+        seat.standing_reason = reason;
+        assert_eq!(seat.take_silent_predecessor(now + 450 * MS), told);
+        assert_eq!(seat.take_silent_predecessor(now + 500 * MS), None);
+    }
+}

@@ -4,13 +4,14 @@ use std::io;
 use std::mem::take;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use host::files::FileSystem;
 use host::{Ballast, Host, failed_sync};
 use parking_lot::Mutex;
 use protocol::node::{Ballot, EntryId};
 use tokio::sync::{Notify, oneshot};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::contents::Standing;
 use super::room::{Next, Patience, RETRY_INTERVAL};
@@ -37,15 +38,22 @@ struct State {
     is_outdated: bool,
     waiters: Vec<Waiter>,
     synced_standing: Standing,
+    last_sync_time: Duration,
     is_closed: bool,
 }
 
 impl Log {
     pub fn new(host: &Host, dir: &Path, contents: Contents, file: Option<LogFile>) -> Arc<Self> {
-        let (unwritten, waiters, is_outdated) = (Vec::new(), Vec::new(), file.is_none());
-        let (synced_standing, is_closed) = (contents.standing, false);
-        let state =
-            State { contents, file, unwritten, is_outdated, waiters, synced_standing, is_closed };
+        let state = State {
+            unwritten: Vec::new(),
+            is_outdated: file.is_none(),
+            waiters: Vec::new(),
+            synced_standing: contents.standing,
+            last_sync_time: Duration::ZERO,
+            is_closed: false,
+            contents,
+            file,
+        };
         Arc::new(Self {
             host: host.clone(),
             dir: dir.to_owned(),
@@ -78,6 +86,10 @@ impl Log {
 
     pub fn may_vote_after_restart(&self) -> bool {
         self.state.lock().synced_standing == Standing::Voting
+    }
+
+    pub fn last_sync_time(&self) -> Duration {
+        self.state.lock().last_sync_time
     }
 
     /// The entry that this voter has yet to reach before it votes.
@@ -148,7 +160,12 @@ impl Log {
             };
             let written = match file {
                 Some(file) if records.is_empty() => Some(file),
-                file => self.persist_patiently(file, records).await,
+                file => {
+                    let began = Instant::now();
+                    let written = self.persist_patiently(file, records).await;
+                    self.state.lock().last_sync_time = began.elapsed();
+                    written
+                }
             };
             let Some(file) = written else {
                 return waiters.into_iter().for_each(|done| done(Err(closed())));

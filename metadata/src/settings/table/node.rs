@@ -23,7 +23,7 @@ pub(super) static KEYS: &[Key] = &[
     key("broker.rack", Text,
         Honoured("The broker's rack. A partition's replicas are spread over racks.")),
     key("broker.session.timeout.ms", Int,
-        Honoured("The silence after which a broker is fenced. If unset, four heartbeats when that is longer. Kafka: 9000.")).or("2000").min(1),
+        Honoured("The silence after which a broker is fenced. If unset, four heartbeats when that is longer, and [half as long](replication.md#silent-brokers) for a broker that does not answer a probe either. Kafka: 9000.")).or("2000").min(1),
     key("connections.max.idle.ms", Long,
         Honoured("How long a silent connection stays open; for ever if negative.")).or("600000"),
     key("control.plane.listener.name", Text, REMOVED).unlisted(),
