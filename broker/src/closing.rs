@@ -3,14 +3,15 @@
 use std::io;
 use std::sync::Arc;
 
-use futures_util::{StreamExt, stream};
 use protocol::BrokerEpoch;
-use storage::Checkpoint;
+use storage::{Checkpoint, Log};
 
 use crate::Broker;
+use crate::lanes::in_lanes;
 use crate::recovery::{Recovered, Unclaimed};
 
-const MAX_PARALLEL_CLOSES: usize = 8;
+/// A close mostly waits for syncs, and those that wait together share a commit of the journal.
+const MAX_PARALLEL_CLOSES: usize = 32;
 
 impl Broker {
     /// Syncs every log, and only then asserts under `epoch` that nothing was lost. A directory with
@@ -35,10 +36,9 @@ impl Broker {
             is_whole[partition.dir] &= !partition.is_offline();
         }
         logs.retain(|&(dir, _)| !dirs[dir].has_failed());
-        let closes = stream::iter(logs)
-            .map(|(dir, log)| self.host.blocking(move || (dir, log.name().clone(), log.close())));
-        let mut closes = closes.buffer_unordered(MAX_PARALLEL_CLOSES);
-        while let Some((dir, name, outcome)) = closes.next().await {
+        let close = |(dir, log): (usize, Log)| (dir, log.name().clone(), log.close());
+        let closed = in_lanes(&self.host, MAX_PARALLEL_CLOSES, logs, close, |_| false).await;
+        for (dir, name, outcome) in closed {
             if let Err(error) = outcome {
                 dirs.report(dir, format_args!("close {name}"), &error);
                 is_whole[dir] = false;

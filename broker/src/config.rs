@@ -27,7 +27,7 @@ impl PartitionConfig {
             retention_bytes: topic.retention_bytes,
             sync_every_append: topic.flush_messages == Some(1) || topic.flush_ms == Some(0),
             producer_expiry_ms: layers.live_config().producer_expiry_ms,
-            ..LogConfig::default()
+            max_unsynced_bytes: node.max_recovery_bytes / LogConfig::RECOVERY_PARTS,
         };
         let compaction = layers.compaction_config(overrides).map(|it| CompactionPolicy {
             min_dirty_ratio: it.min_dirty_ratio,

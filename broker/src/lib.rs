@@ -14,6 +14,7 @@ mod fetcher;
 mod fetchers;
 mod groups;
 mod housekeeping;
+mod lanes;
 mod life;
 mod log_dirs;
 mod partition;

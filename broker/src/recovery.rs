@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::future::join_all;
 use host::Fault;
 use host::sealed::Format;
 use metadata::Image;
@@ -15,6 +15,7 @@ use tracing::{info, warn};
 
 use crate::Broker;
 use crate::config::PartitionConfig;
+use crate::lanes::in_lanes;
 
 /// In each data directory: the origin of the metadata that its logs belong to (16 bytes), and the
 /// number of directories that the broker had (u32).
@@ -44,7 +45,7 @@ struct Survey {
     clean_epoch: Option<BrokerEpoch>,
     lineage: Option<(Uuid, u32)>,
     checkpoints: BTreeMap<PartitionId, Checkpoint>,
-    names: Vec<LogName>,
+    directories: Vec<String>,
 }
 
 /// What one directory held at start.
@@ -61,8 +62,9 @@ impl Broker {
         let started_ms = self.host.clock.monotonic_ms();
         let (mut recovered, mut clean_epochs, mut checked_bytes) =
             (Recovered::default(), Vec::new(), 0);
-        for dir in 0..self.commons.dirs.len() {
-            let opened = self.open_or_fail(dir).await?;
+        let openings = (0..self.commons.dirs.len()).map(|dir| self.open_or_fail(dir));
+        for (dir, opened) in join_all(openings).await.into_iter().enumerate() {
+            let opened = opened?;
             clean_epochs.push(opened.as_ref().and_then(|opened| opened.clean_epoch));
             recovered.lineages.push(opened.as_ref().and_then(|opened| opened.lineage));
             let Some(opened) = opened else {
@@ -106,15 +108,15 @@ impl Broker {
     }
 
     async fn open_dir(self: &Arc<Self>, dir: usize, data: Arc<DataDir>) -> io::Result<Opened> {
-        let broker = self.clone();
-        let mut survey = self.host.blocking(move || broker.survey(&data)).await?;
+        let (broker, surveyed) = (self.clone(), data.clone());
+        let mut survey = self.host.blocking(move || broker.survey(&surveyed)).await?;
         let (was_clean, dirs) = (survey.clean_epoch.is_some(), &self.commons.dirs);
         let mut is_whole = survey.lineage.is_none_or(|(_, count)| count as usize <= dirs.len());
         let (mut logs, mut checked_bytes) = (Vec::new(), 0);
-        let mut opened = stream::iter(survey.names)
-            .map(|name| self.open_log(dir, name, was_clean))
-            .buffered(self.config.recovery_threads_per_dir.max(1));
-        while let Some((mut found, recovery)) = opened.try_next().await? {
+        let opened = self.open_logs(dir, data.clone(), survey.directories, was_clean).await?;
+        let storage = self.storage.clone();
+        self.host.blocking(move || storage.end_recovery(data.path())).await;
+        for (mut found, recovery) in opened {
             if let Some(checkpoint) = survey.checkpoints.remove(&found.name.partition) {
                 is_whole &= found.log.end() >= checkpoint.high_watermark;
                 found.log.advance_start(checkpoint.log_start);
@@ -139,6 +141,7 @@ impl Broker {
     }
 
     fn survey(&self, dir: &DataDir) -> io::Result<Survey> {
+        self.storage.begin_recovery(dir.path())?;
         dir.forget_unwritten()?;
         let lineage = LINEAGE
             .read(&*self.host.files, &dir.path().join(LINEAGE_FILE))
@@ -157,31 +160,30 @@ impl Broker {
             lineage,
             clean_epoch: dir.take_clean_shutdown()?,
             checkpoints: dir.read_checkpoints()?.into_iter().map(|it| (it.partition, it)).collect(),
-            names: dir.list_logs()?,
+            directories: dir.list_directories()?,
         })
     }
 
-    async fn open_log(
-        self: &Arc<Self>,
+    /// Stops at the first error.
+    async fn open_logs(
+        &self,
         dir: usize,
-        name: LogName,
+        data: Arc<DataDir>,
+        directories: Vec<String>,
         was_clean: bool,
-    ) -> io::Result<(Unclaimed, storage::Recovery)> {
-        let broker = self.clone();
-        let open = move || {
-            // The topic's own settings come with the metadata, before any chore can act on these.
-            let config =
-                PartitionConfig::new(&broker.config, &Image::default(), &Overrides::new()).log;
-            let (log, recovery) = Log::open(
-                &broker.storage,
-                &broker.commons.dirs[dir].path,
-                name.clone(),
-                config,
-                was_clean,
-            )?;
-            Ok((Unclaimed { name, dir, log, high_watermark: Offset(0) }, recovery))
+    ) -> io::Result<Vec<(Unclaimed, storage::Recovery)>> {
+        // The topic's own settings come with the metadata, before any chore can act on these.
+        let config = PartitionConfig::new(&self.config, &Image::default(), &Overrides::new()).log;
+        let storage = self.storage.clone();
+        let open = move |directory: String| {
+            let Some(name) = data.log_in(&directory)? else { return Ok(None) };
+            let (log, recovery) =
+                Log::open(&storage, data.path(), name.clone(), config.clone(), was_clean)?;
+            Ok(Some((Unclaimed { name, dir, log, high_watermark: Offset(0) }, recovery)))
         };
-        self.host.blocking(open).await
+        let threads = self.config.recovery_threads_per_dir;
+        let opened = in_lanes(&self.host, threads, directories, open, io::Result::is_err).await;
+        opened.into_iter().filter_map(Result::transpose).collect()
     }
 
     fn stored_twice(&self, twin: &Unclaimed, dir: usize) -> io::Error {

@@ -81,7 +81,9 @@ impl Save {
     }
 
     pub fn run_in_background(self, directory: &Directory) -> io::Result<()> {
-        self.run_by(directory, Self::write)
+        self.run_by(directory, Self::write)?;
+        directory.storage.restore_sync_mark(directory.data_dir());
+        Ok(())
     }
 
     fn run_by(

@@ -13,8 +13,14 @@ pub struct LogConfig {
     /// The caller flushes after every append, so writing through the mapping would cost more.
     pub sync_every_append: bool,
     pub producer_expiry_ms: i64,
-    /// How much may lie beyond the recovery point, to be checked after a crash.
+    /// How much may lie beyond the recovery point, to be checked after a crash. All of a node's logs
+    /// together may have [`Self::RECOVERY_PARTS`] times that.
     pub max_unsynced_bytes: u64,
+}
+
+impl LogConfig {
+    /// One thread recovers a log, so none may take up more than one of so many parts of the whole.
+    pub const RECOVERY_PARTS: u64 = 8;
 }
 
 impl Default for LogConfig {

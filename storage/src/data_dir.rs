@@ -234,21 +234,29 @@ impl DataDir {
 
     /// Also finishes interrupted deletions, so call it before any log is in use.
     pub fn list_logs(&self) -> io::Result<Vec<LogName>> {
-        let mut logs = Vec::new();
+        self.list_directories()?.iter().filter_map(|it| self.log_in(it).transpose()).collect()
+    }
+
+    /// The first half of [`Self::list_logs`], for a caller that shares the second among threads.
+    pub fn list_directories(&self) -> io::Result<Vec<String>> {
+        let mut kept = Vec::new();
         for entry in self.host.files.list(&self.path).at(&self.path)? {
-            let path = self.path.join(&entry.name);
             if entry.is_dir && names::is_deleted(&entry.name) {
+                let path = self.path.join(&entry.name);
                 self.host.files.remove_dir_all(&path).at(&path)?;
-            } else if entry.is_dir
-                && let Some((topic, index)) = names::parse_directory(&entry.name)
-                && topic != METADATA_TOPIC
-                && let Some(id) = self.topic_id_in(&path)?
-            {
-                let partition = PartitionId { topic: id, index };
-                logs.push(LogName { topic: topic.into(), partition });
+            } else if entry.is_dir {
+                kept.push(entry.name);
             }
         }
-        Ok(logs)
+        Ok(kept)
+    }
+
+    pub fn log_in(&self, directory: &str) -> io::Result<Option<LogName>> {
+        let named = names::parse_directory(directory).filter(|it| it.0 != METADATA_TOPIC);
+        let Some((topic, index)) = named else { return Ok(None) };
+        let id = self.topic_id_in(&self.path.join(directory))?;
+        Ok(id
+            .map(|id| LogName { topic: topic.into(), partition: PartitionId { topic: id, index } }))
     }
 
     /// Segments without an id are moved out of the way of the log that will need their directory.

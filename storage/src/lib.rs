@@ -15,6 +15,7 @@
 //! - Bytes from a file give a `Result`, never a panic.
 
 mod aside;
+mod backlog;
 mod chore;
 mod compaction;
 mod config;
@@ -34,6 +35,7 @@ mod scrub;
 mod search;
 mod segment;
 mod snapshot;
+mod sync_mark;
 
 pub use chore::{Chore, Flush};
 pub use compaction::{Compaction, CompactionPolicy, Next, is_thinned};

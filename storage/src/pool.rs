@@ -8,7 +8,9 @@ use host::{Ballast, Host};
 use parking_lot::Mutex;
 
 use crate::DataDir;
+use crate::backlog::Backlog;
 use crate::segment::SegmentFile;
+use crate::sync_mark::SyncMarks;
 
 /// What the logs keep between calls. A running job or a live view holds its own on top.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +23,8 @@ pub struct Storage {
     pub(crate) host: Host,
     pub(crate) files: Arc<Pool>,
     pub(crate) mappings: Arc<Pool>,
+    pub(crate) backlog: Arc<Backlog>,
+    pub(crate) sync_marks: SyncMarks,
     ballasts: Mutex<BTreeMap<PathBuf, Arc<Ballast>>>,
 }
 
@@ -28,7 +32,8 @@ impl Storage {
     pub fn new(host: Host, limits: Limits) -> Arc<Self> {
         let pool = |limit: usize| Arc::new(Pool { limit: limit.max(1), ring: Mutex::default() });
         let (files, mappings) = (pool(limits.max_open_files), pool(limits.max_mappings));
-        Arc::new(Self { host, files, mappings, ballasts: Mutex::default() })
+        let (backlog, sync_marks, ballasts) = Default::default();
+        Arc::new(Self { host, files, mappings, backlog, sync_marks, ballasts })
     }
 
     /// Lets the logs in `dir` draw on its ballast, so that a full disk stops no cut, roll or deletion.

@@ -99,21 +99,63 @@ fn log_of_one_record(files: &FaultyFiles, dir: &Path) -> (Arc<Storage>, Log) {
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     let limits = Limits { max_open_files: 8, max_mappings: 8 };
     let storage = Storage::new(runtime.block_on(async { files.host() }), limits);
-    let mut log = Log::create(&storage, dir, name(), LogConfig::default());
+    storage.begin_recovery(dir).unwrap();
+    storage.end_recovery(dir);
+    let mut log = Log::create(&storage, dir, name(), always_saved());
+    add_record(&mut log);
+    (storage, log)
+}
+
+fn always_saved() -> LogConfig {
+    LogConfig { max_unsynced_bytes: 0, ..LogConfig::default() }
+}
+
+fn add_record(log: &mut Log) {
     let bytes = batch(&["record"], None);
     let mut record = Batch::parse(&bytes).unwrap();
     (record.header.base_offset, record.header.leader_epoch) = (log.end(), LeaderEpoch(0));
     log.append(&record).unwrap();
-    (storage, log)
 }
 
 #[test]
-fn recovery_after_a_crash_reads_the_disk_even_if_no_failed_sync_was_noted() {
-    let (dir, files) = (tempfile::tempdir().unwrap(), FaultyFiles::default());
-    let (storage, _) = log_of_one_record(&files, dir.path());
-    Log::open(&storage, dir.path(), name(), LogConfig::default(), false).unwrap();
-    let segment = dir.path().join("events-0/00000000000000000000.log");
-    assert_eq!(*files.dropped_from_cache.lock(), [segment]);
+fn recovery_after_a_crash_reads_the_disk_whenever_a_sync_may_have_failed() {
+    type Past = fn(&mut Log, &FaultyFiles, &Arc<Storage>, &Path);
+    let cases: [(&str, Past, bool); 6] = [
+        ("nothing was synced", |_, _, _, _| {}, false),
+        ("a snapshot followed", |log, _, _, _| log.maintain(false).unwrap().run().unwrap(), false),
+        ("a flush may have been under way", |log, _, _, _| log.flush().run().unwrap(), true),
+        (
+            "a sync failed, and the note of it is missing",
+            |log, files, storage, dir| {
+                files.fail_sync(dir, no_room);
+                log.flush().run().unwrap_err();
+                std::fs::remove_file(dir.join("failed-sync")).unwrap();
+                let name = LogName { topic: "other".into(), ..name() };
+                let mut other = Log::create(storage, dir, name, always_saved());
+                add_record(&mut other);
+                other.maintain(false).unwrap().run().unwrap();
+            },
+            true,
+        ),
+        ("recovery was cut short", |_, _, storage, dir| storage.begin_recovery(dir).unwrap(), true),
+        (
+            "an earlier release ran",
+            |_, _, _, dir| std::fs::remove_file(dir.join("no-sync-in-doubt")).unwrap(),
+            true,
+        ),
+    ];
+    for (case, past, reads_the_disk) in cases {
+        let (dir, files) = (tempfile::tempdir().unwrap(), FaultyFiles::default());
+        let (storage, mut log) = log_of_one_record(&files, dir.path());
+        past(&mut log, &files, &storage, dir.path());
+        add_record(&mut log);
+        drop(log);
+        storage.begin_recovery(dir.path()).unwrap();
+        Log::open(&storage, dir.path(), name(), LogConfig::default(), false).unwrap();
+        let segment = dir.path().join("events-0/00000000000000000000.log");
+        let expected = Vec::from_iter(reads_the_disk.then_some(segment));
+        assert_eq!(*files.dropped_from_cache.lock(), expected, "{case}");
+    }
 }
 
 #[test]

@@ -38,6 +38,7 @@ pub struct NodeConfig {
     pub connections_max_idle: Option<Duration>,
     pub network_threads: Option<usize>,
     pub recovery_threads_per_dir: usize,
+    pub max_recovery_bytes: u64,
 
     pub heartbeat_interval: Duration,
     /// If `None`, the controller derives it from each broker's heartbeat interval.
@@ -106,6 +107,7 @@ impl NodeConfig {
             connections_max_idle: optional_millis("connections.max.idle.ms"),
             network_threads: settings.optional("num.network.threads"),
             recovery_threads_per_dir: settings.get("num.recovery.threads.per.data.dir"),
+            max_recovery_bytes: settings.get("log.recovery.max.bytes"),
             heartbeat_interval: millis("broker.heartbeat.interval.ms"),
             session_timeout: optional_millis("broker.session.timeout.ms")
                 .filter(|_| settings.is_explicit("broker.session.timeout.ms")),

@@ -15,8 +15,6 @@ use crate::{Chore, Flush};
 /// A rolled segment waits this long for its sync, by when the kernel has written it back or retention
 /// has taken it. The limits on unsynced bytes bound recovery meanwhile.
 const SYNC_DELAY_MS: u64 = 300_000;
-/// A log that falls idle with this much unsynced is saved, or many such would slow a restart.
-const MAX_IDLE_UNSYNCED_BYTES: u64 = 16 << 20;
 
 impl Log {
     /// Whether [`Self::maintain`] may find work, retention aside.
@@ -67,8 +65,7 @@ impl Log {
                 self.tidyings.push(review.tidying);
             }
         }
-        save_is_due |= unsynced_bytes > self.config.max_unsynced_bytes
-            || (is_idle && unsynced_bytes > MAX_IDLE_UNSYNCED_BYTES);
+        save_is_due |= self.backlog.report(unsynced_bytes, is_idle, &self.config);
         needs_care |= !is_idle;
         self.producers.release_memory(is_idle);
 

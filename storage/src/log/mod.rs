@@ -22,6 +22,7 @@ pub use compact::Compacted;
 pub use recovery::Recovery;
 pub use repair::Offer;
 
+use crate::backlog::Share;
 use crate::directory::Directory;
 use crate::encoding::At;
 use crate::epochs::Epochs;
@@ -52,6 +53,7 @@ pub struct Log {
     /// For the next chore.
     tidyings: Vec<Tidying>,
     purges: u64,
+    backlog: Share,
 }
 
 impl Log {
@@ -72,6 +74,7 @@ impl Log {
             jitter: 0,
             tidyings: Vec::new(),
             purges: 0,
+            backlog: Share::new(storage.backlog.clone()),
         }
     }
 

@@ -18,6 +18,9 @@ use crate::segment::{Entry, Index, Scan, Segment, Summary};
 use crate::snapshot::Snapshot;
 use crate::{LogConfig, LogName, Storage};
 
+/// Less takes no time worth a line, and there may be 100,000 such logs.
+const NOTABLE_BYTES: u64 = 1 << 20;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Recovery {
     /// Something was cut or is missing, or a clean shutdown cannot be confirmed.
@@ -273,7 +276,7 @@ impl Opening {
         } else if was_clean && !bases.is_empty() && last_saved != Some(end) {
             warn!("{name} may be incomplete: the snapshot from its last shutdown is missing");
             recovery.lost_data = true;
-        } else if !is_saved && recovery.checked_bytes > 0 {
+        } else if !is_saved && recovery.checked_bytes >= NOTABLE_BYTES {
             info!("Recovered {name} up to offset {end}, checking {} bytes", recovery.checked_bytes);
         }
         Ok((log, recovery))

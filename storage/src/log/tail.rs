@@ -34,6 +34,12 @@ impl Opening {
         let (mut unfinished, mut doubt) = (self.sound.pop(), None);
         for place in self.sound.len()..self.bases.len() {
             let base = self.bases[place];
+            if place + 1 == self.bases.len()
+                && let Some(sound) = unfinished.take_if(|it| it.file_bytes == it.summary.size)
+            {
+                self.sound.push(sound); // The snapshot vouches for all that there is.
+                break;
+            }
             let sectors = self.sectors(base)?;
             let sound = unfinished.take().unwrap_or_else(|| Sound {
                 summary: Summary::empty(base, now_ms),
@@ -59,7 +65,7 @@ impl Opening {
         let (file, _) = self.open(base)?;
         // A sync may have failed without a trace: the disk refused the note of it too, or the
         // process was killed while it waited. What it left in memory would never be written.
-        if !self.was_clean {
+        if !self.was_clean && !self.log.directory.may_trust_cache() {
             file.drop_cache().at(&path)?;
         }
         Sectors::new(&self.log.directory, file, path, None)

@@ -119,7 +119,7 @@ impl Segment {
         if !self.is_synced()
             && let Some(file) = self.file.open()?
         {
-            file.sync().at(&self.file.path())?;
+            self.file.directory.unmarked(|| file.sync().at(&self.file.path()))?;
             let mut state = self.file.state.lock();
             state.synced_bytes = state.synced_bytes.max(self.summary.size);
         }

@@ -5,7 +5,8 @@ use std::io::ErrorKind;
 
 use host::sealed::Format;
 use protocol::Offset;
-use tidemark_storage::{Read, Recovery};
+use protocol::records::Codec;
+use tidemark_storage::{Log, Read, Recovery};
 
 use crate::fixture::*;
 
@@ -31,6 +32,49 @@ fn a_crash_is_checked_from_the_recovery_point() {
     let (log, recovery) = fixture.open(false);
     assert_eq!((log.end(), recovery.lost_data), (Offset(107), false));
     assert!((700..=1000).contains(&recovery.checked_bytes));
+}
+
+/// Writes `rounds` times to each of 40 logs. Returns the bytes that are read after a crash.
+fn read_after_crash(part_bytes: u64, rounds: usize, falls_idle: bool) -> usize {
+    let mut fixture = Fixture::new(50_000);
+    (fixture.config.max_unsynced_bytes, fixture.config.sync_every_append) = (part_bytes, true);
+    let mut logs = Vec::from_iter((0..40).map(|index| fixture.create_named(name("t", index))));
+    for _ in 0..rounds {
+        for log in &mut logs {
+            (0..2).for_each(|_| drop(add(log, timed(&[0], &[b'v'; 5000], Codec::None))));
+            tidy(log, false);
+        }
+    }
+    if falls_idle {
+        fixture.wait(60_000);
+        logs.iter_mut().for_each(|log| tidy(log, false));
+    }
+    let names = Vec::from_iter(logs.into_iter().map(|log| log.name().clone()));
+    fixture.disk.0.lock().read_bytes = 0;
+    for name in names {
+        let (dir, config) = (fixture.dir.path(), fixture.config.clone());
+        let (log, _) = Log::open(&fixture.storage, dir, name, config, false).unwrap();
+        assert_eq!(log.end(), Offset(2 * rounds as i64));
+    }
+    fixture.disk.0.lock().read_bytes
+}
+
+#[test]
+fn the_bytes_read_after_a_crash_are_bounded_for_all_logs_together() {
+    // No log reaches its own limit in the shorter runs, though together they hold far more.
+    const PART_BYTES: usize = 100_000;
+    // Small files, the last batch before each recovery point, and reading ahead.
+    const OVERHEAD_BYTES: usize = 40 * 12_000;
+    for rounds in [9, 30] {
+        let read_bytes = read_after_crash(PART_BYTES as u64, rounds, false);
+        assert!(
+            (PART_BYTES..8 * PART_BYTES + OVERHEAD_BYTES).contains(&read_bytes),
+            "{read_bytes}"
+        );
+    }
+    let read_bytes = read_after_crash(PART_BYTES as u64, 9, true);
+    assert!(read_bytes < PART_BYTES + OVERHEAD_BYTES, "{read_bytes} of idle logs");
+    assert!(read_after_crash(1 << 30, 9, false) > 40 * 9 * 10_000, "without a bound");
 }
 
 #[test]

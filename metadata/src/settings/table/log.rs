@@ -51,6 +51,8 @@ pub(super) static KEYS: &[Key] = &[
     key("log.message.timestamp.difference.max.ms", Text, REMOVED).unlisted(),
     key("log.message.timestamp.type", Text, TopicDefault).or("CreateTime").valid(OneOf(&["CreateTime", "LogAppendTime"])).dynamic(),
     key("log.preallocate", Boolean, TopicDefault).or("false").dynamic(),
+    key("log.recovery.max.bytes", Long,
+        Honoured("Tidemark's own. How much a broker's logs together may hold that is [checked after a crash](operations.md#restarting-after-a-crash). A lower value costs more syncs.")).or("8589934592").min(1048576),
     key("log.remote.copy.lag.bytes", Long, TopicDefault).or("-1").min(-1).dynamic(),
     key("log.remote.copy.lag.ms", Long, TopicDefault).or("0").min(-1).dynamic(),
     key("log.retention.bytes", Long, TopicDefault).or("-1").dynamic(),
