@@ -58,6 +58,7 @@ impl Deleter {
                 if let Err(error) = commons.host.blocking(delete).await {
                     commons.dirs.report(dir, format_args!("delete {name}"), &error);
                 }
+                commons.deleted.update(|deleted| deleted.insert(name.partition));
                 let (mut doomed, name) = (doomed.lock(), dir_name(&name));
                 if let Some(more) = doomed.remove(&name).filter(|&count| count > 1) {
                     doomed.insert(name, more - 1);

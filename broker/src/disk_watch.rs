@@ -18,7 +18,8 @@ impl Broker {
         // A quorum that does not answer must not keep a second failed directory in service.
         let take_offline = self.on_each_alarm(|| async { drop(self.take_offline()) });
         let report = self.on_each_alarm(|| self.report_offline());
-        join3(take_offline, report, self.wait_for_room()).await;
+        let room = join_all((0..self.commons.dirs.len()).map(|at| self.wait_for_room(at)));
+        join3(take_offline, report, room).await;
     }
 
     async fn on_each_alarm<F: Future<Output = ()>>(&self, act: impl Fn() -> F) {
@@ -66,15 +67,13 @@ impl Broker {
         }
     }
 
-    async fn wait_for_room(&self) {
-        loop {
+    async fn wait_for_room(&self, at: usize) {
+        let dir = &self.commons.dirs[at];
+        while let Some(data) = dir.working() {
+            data.ballast().await_full_disk().await;
             sleep(ROOM_CHECK_INTERVAL).await;
-            let full = self.commons.dirs.iter().enumerate().filter(|(_, dir)| dir.is_full());
-            join_all(full.map(|(at, dir)| async move {
-                self.restore_ballast(at).await;
-                dir.announce_room();
-            }))
-            .await;
+            self.restore_ballast(at).await;
+            dir.announce_room();
         }
     }
 

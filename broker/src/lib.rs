@@ -5,6 +5,7 @@
 //! deletions run off the workers, and never under a partition's lock.
 
 mod api;
+mod checkpoints;
 mod cleaner;
 mod closing;
 mod config;
@@ -17,6 +18,7 @@ mod housekeeping;
 mod lanes;
 mod life;
 mod log_dirs;
+mod pacing;
 mod partition;
 mod reconcile;
 mod recovery;
@@ -66,7 +68,7 @@ pub struct Broker {
     is_draining: AtomicBool,
     /// What each directory's checkpoints last said. Held while they are written, so that newer ones
     /// are not overwritten by older.
-    checkpoints: Arc<tokio::sync::Mutex<Vec<Vec<storage::Checkpoint>>>>,
+    checkpoints: Arc<tokio::sync::Mutex<Vec<checkpoints::Checkpoints>>>,
 }
 
 impl Broker {
@@ -96,7 +98,7 @@ impl Broker {
             slow_checks: Arc::new(tokio::sync::Semaphore::new(MAX_SLOW_CHECKS)),
             is_ready: Watch::default(),
             is_draining: AtomicBool::new(false),
-            checkpoints: Arc::new(vec![Vec::new(); config.log_dirs.len()].into()),
+            checkpoints: Arc::new(vec![Default::default(); config.log_dirs.len()].into()),
             host,
             identity,
             config,

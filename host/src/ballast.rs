@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use crate::fault::{Fault, naming};
 use crate::files::{File, FileSystem, Open};
@@ -25,13 +26,20 @@ pub struct Ballast {
     files: Arc<dyn FileSystem>,
     dir: PathBuf,
     is_disk_full: AtomicBool,
+    has_filled: Notify,
     resizing: Mutex<()>,
 }
 
 impl Ballast {
     /// Does no I/O. The file in `dir` is made by [`Self::restore`].
     pub fn new(files: Arc<dyn FileSystem>, dir: &Path) -> Arc<Self> {
-        Arc::new(Self { files, dir: dir.into(), is_disk_full: false.into(), resizing: ().into() })
+        Arc::new(Self {
+            files,
+            dir: dir.into(),
+            is_disk_full: false.into(),
+            has_filled: Notify::new(),
+            resizing: ().into(),
+        })
     }
 
     /// From when a write found no room until [`Self::restore`] succeeds. Writes that can wait
@@ -42,6 +50,14 @@ impl Ballast {
 
     pub fn note_full_disk(&self) {
         self.is_disk_full.store(true, Relaxed);
+        self.has_filled.notify_one();
+    }
+
+    /// For one task at a time.
+    pub async fn await_full_disk(&self) {
+        while !self.is_disk_full() {
+            self.has_filled.notified().await;
+        }
     }
 
     /// Blocking. Runs `write` again for as long as it finds the disk full and room can be made.

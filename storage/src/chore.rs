@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use tracing::warn;
 
@@ -61,6 +62,7 @@ impl Chore {
 impl Drop for Chore {
     fn drop(&mut self) {
         self.directory.ledger.lock().has_chore = false;
+        self.directory.needs_care.store(true, SeqCst);
     }
 }
 

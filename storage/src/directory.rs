@@ -46,7 +46,8 @@ pub struct Ledger {
     /// Someone relies on the records below this, or on a cut up to it, being durable.
     pub promised: Offset,
     pub has_chore: bool,
-    /// A pass of compaction has ended between removing the snapshots and writing the next.
+    /// Retention has emptied the log, or a pass of compaction has ended between removing the
+    /// snapshots and writing the next.
     pub owes_snapshot: bool,
     pub progress: Progress,
     /// The names of the [`FileName::Reach`] files, in order. The last one counts.
@@ -63,7 +64,7 @@ pub struct Directory {
     pub expired: Mutex<VecDeque<Offset>>,
     /// Likewise, of those that compaction has merged into the segment before them.
     pub merged: Mutex<VecDeque<Offset>>,
-    /// Whether `maintain` may find something to do.
+    /// Whether something has happened since the last `maintain`.
     pub needs_care: AtomicBool,
     /// Held by cuts, and by jobs while they change names. No job syncs under it.
     gate: Mutex<()>,

@@ -220,6 +220,16 @@ impl Producers {
         });
     }
 
+    /// When [`Self::expire`] will next have something to do.
+    pub fn next_expiry_ms(&self, expiry_ms: i64) -> Option<i64> {
+        let idle_since_ms = self.by_id.values().map(|producer| producer.idle_since_ms).min()?;
+        Some(if idle_since_ms == ACTIVE {
+            i64::MIN
+        } else {
+            idle_since_ms.saturating_add(expiry_ms)
+        })
+    }
+
     /// A busy log keeps some room, so that its appends do not allocate.
     pub fn release_memory(&mut self, is_idle: bool) {
         self.trail.shrink_to(if is_idle { 0 } else { BUSY_UNDO_STEPS.max(2 * self.trail.len()) });

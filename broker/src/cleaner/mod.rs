@@ -11,19 +11,18 @@ use futures_util::stream;
 use metadata::settings::CleanerConfig;
 use protocol::BrokerId;
 use storage::Next;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;
 
 use crate::Broker;
-use crate::partition::Partition;
+use crate::pacing::Pacer;
+use crate::partition::{Agenda, Partition};
 use crate::throttle::Throttle;
 use peers::Peers;
 use schedule::Round;
 use waits::Waits;
 
 const MIN_BACKOFF: Duration = Duration::from_millis(10);
-/// A change to a longer backoff is noticed within this time.
-const MAX_NAP: Duration = Duration::from_secs(1);
 const THROTTLED_NAP: Duration = Duration::from_millis(20);
 
 impl Broker {
@@ -37,7 +36,7 @@ impl Broker {
         let rounds = stream::unfold(Waits::default(), |mut waits| async move {
             self.back_off().await;
             let threads = self.cleaner_config().threads;
-            let partitions = if threads == 0 { Vec::new() } else { self.compacted_partitions() };
+            let partitions = if threads == 0 { Vec::new() } else { self.due_partitions() };
             self.clear_tombstones(&partitions, &mut waits).await;
             let job = |it: Arc<Partition>| (it.name.partition, self.compact(it, throttle));
             let jobs = partitions.into_iter().map(job).collect();
@@ -48,22 +47,24 @@ impl Broker {
 
     async fn back_off(&self) {
         let rested_from = Instant::now();
-        while let backoff = self.cleaner_config().backoff.max(MIN_BACKOFF)
+        while let seen = self.status.read(|status| status.metadata_offset)
+            && let backoff = self.cleaner_config().backoff.max(MIN_BACKOFF)
             && rested_from.elapsed() < backoff
         {
-            sleep(backoff.saturating_sub(rested_from.elapsed()).min(MAX_NAP)).await;
+            // New metadata may bring another backoff.
+            let news = self.status.wait_until(|status| status.metadata_offset != seen);
+            let _ = timeout(backoff.saturating_sub(rested_from.elapsed()), news).await;
         }
     }
 
-    fn compacted_partitions(&self) -> Vec<Arc<Partition>> {
-        let view = self.view.load();
-        let compacted = view.hosted.values().filter(|it| it.config.compaction.is_some());
-        compacted.map(|it| it.partition.clone()).collect()
+    fn due_partitions(&self) -> Vec<Arc<Partition>> {
+        self.commons.duties.due(Agenda::Compaction, self.host.clock.wall_ms()).collect()
     }
 
     async fn clear_tombstones(&self, partitions: &[Arc<Partition>], waits: &mut Waits) {
-        let mut peers = Peers::new(self);
+        let (mut peers, mut pacer) = (Peers::new(self), Pacer::default());
         for partition in partitions {
+            pacer.step().await;
             let (awaited, id) = (peers.clear_tombstones(partition).await, partition.name.partition);
             if !awaited.is_empty() && waits.note(id, self.host.clock.monotonic_ms()) {
                 let ids = Vec::from_iter(awaited.iter().map(BrokerId::to_string)).join(", ");
@@ -78,7 +79,7 @@ impl Broker {
     /// Runs a pass, if one is due.
     async fn compact(&self, partition: Arc<Partition>, throttle: &Throttle) {
         let CleanerConfig { threads, buffer_bytes, .. } = self.cleaner_config();
-        let Some(mut pass) = partition.plan_compaction(buffer_bytes / threads.max(1)) else {
+        let Some(mut pass) = partition.take_turn_to_compact(buffer_bytes / threads.max(1)) else {
             return tokio::task::coop::consume_budget().await;
         };
         while self.await_turn(throttle).await && partition.wants_compaction() {
@@ -90,14 +91,14 @@ impl Broker {
                 Ok(Next::Step) => {}
                 Ok(Next::Install) => match partition.install_compacted(pass).await {
                     Some(installed) => pass = installed,
-                    None => return partition.relist(false),
+                    None => return partition.look_for_chores(),
                 },
                 Ok(Next::Nothing) | Err(_) => break,
             }
         }
         // It removes its files, and frees its memory before the next pass takes any.
         self.host.blocking(move || drop(pass)).await;
-        partition.relist(false);
+        partition.look_for_chores();
     }
 
     /// False if compaction has been turned off.

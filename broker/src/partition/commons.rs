@@ -1,15 +1,16 @@
 //! What a broker's partitions share.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use controller_client::{IsrReporter, Resignations, Status};
 use host::{Host, Watch};
 use metadata::settings::{LiveConfig, NodeConfig};
-use parking_lot::Mutex;
-use protocol::BrokerId;
+use protocol::{BrokerId, PartitionId};
 
 use super::Partition;
+use super::duties::Duties;
 use crate::log_dirs::LogDirs;
 use crate::throttle::Throttle;
 
@@ -19,8 +20,9 @@ pub struct Commons {
     pub isr_reporter: IsrReporter,
     pub resignations: Resignations,
     pub(super) status: Arc<Watch<Status>>,
-    /// The partitions that may have background work to do.
-    pub untidy: Mutex<Vec<Arc<Partition>>>,
+    pub duties: Duties,
+    /// The partitions whose logs have been deleted since the last checkpoint.
+    pub deleted: Watch<BTreeSet<PartitionId>>,
     /// Those that have begun to need repair.
     pub damaged: Watch<Vec<Arc<Partition>>>,
     pub(super) me: BrokerId,
@@ -49,7 +51,8 @@ impl Commons {
             leader_throttle: Throttle::default(),
             follower_throttle: Throttle::default(),
             isr_reporter: IsrReporter::default(),
-            untidy: Mutex::default(),
+            duties: Duties::default(),
+            deleted: Watch::default(),
             damaged: Watch::default(),
             cuts_on_promotion: AtomicU64::new(0),
             settle_timeouts: AtomicU64::new(0),

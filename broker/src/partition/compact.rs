@@ -12,7 +12,8 @@ use storage::{Compacted, Compaction, Log, is_thinned};
 use tokio::sync::oneshot;
 use tracing::warn;
 
-use super::{Partition, State};
+use super::duties::AT_ONCE_MS;
+use super::{Agenda, Partition, State};
 
 /// What stands between a replica and the removal of its expired tombstones.
 pub struct Question {
@@ -93,6 +94,7 @@ impl Partition {
         let Compacted { to, stamp } = log.compacted().ok_or(ErrorCode::KAFKA_STORAGE_ERROR)?;
         let compacted_to = to.min(request.below);
         let leader_epoch = log.epoch_at(compacted_to + -1);
+        self.note_chores(&mut state);
         Ok(CompactionReport { error: ErrorCode::NONE, compacted_to, leader_epoch, stamp, replicas })
     }
 
@@ -128,7 +130,31 @@ impl Partition {
         question.peers_where(ends.iter().map(|&end| end < question.request.wanted))
     }
 
-    pub fn plan_compaction(self: &Arc<Self>, buffer_bytes: usize) -> Option<Compaction> {
+    /// A visit from [`Agenda::Compaction`].
+    pub fn take_turn_to_compact(self: &Arc<Self>, buffer_bytes: usize) -> Option<Compaction> {
+        // First, so that nothing can fall due between the plan and the booking.
+        self.book_compaction(&mut self.state.lock());
+        let pass = self.plan_compaction(buffer_bytes)?;
+        self.book_compaction_now(&mut self.state.lock());
+        Some(pass)
+    }
+
+    fn book_compaction(&self, state: &mut State) {
+        let Some(policy) = state.config.compaction else {
+            return self.book(state, Agenda::Compaction, None);
+        };
+        let high_watermark = state.replica.high_watermark();
+        let due_ms = state.log().and_then(|log| log.compaction_due_ms(&policy, high_watermark));
+        self.book_log_work(state, Agenda::Compaction, due_ms);
+    }
+
+    pub(super) fn book_compaction_now(&self, state: &mut State) {
+        if state.config.compaction.is_some() {
+            self.book(state, Agenda::Compaction, Some(AT_ONCE_MS));
+        }
+    }
+
+    fn plan_compaction(self: &Arc<Self>, buffer_bytes: usize) -> Option<Compaction> {
         let state = &mut *self.state.lock();
         // With transactions, this is the last stable offset.
         let (policy, stable) = (state.config.compaction?, state.replica.high_watermark());

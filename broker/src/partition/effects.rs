@@ -9,12 +9,14 @@ use protocol::node::IsrProposal;
 use replication::{DRAIN_TIMEOUT_MS, Effects, IsrChange, Replica, Settlement};
 use tracing::{error, info};
 
-use super::{Audience, Partition, State};
+use super::{Audience, Partition, Roll, State};
 use crate::watcher::Urgency;
 
 impl Partition {
     pub(super) fn carry_out(self: &Arc<Self>, state: &mut State, effects: Effects) {
+        self.watch_followers(state);
         if effects.high_watermark_moved {
+            self.enrol(state, Roll::Unrecorded);
             let high_watermark = state.replica.high_watermark();
             if let Some(log) = state.log() {
                 log.set_high_watermark(high_watermark);

@@ -7,6 +7,7 @@ mod commons;
 mod compact;
 mod coordinate;
 mod damage;
+mod duties;
 mod effects;
 mod follow;
 mod gather;
@@ -35,6 +36,8 @@ pub use compact::Question;
 pub use coordinate::Term;
 use damage::Damage;
 pub use damage::Holes;
+use duties::Places;
+pub use duties::{Agenda, Roll};
 pub use follow::Followed;
 use gather::Gathering;
 pub use read::{Audience, ConsumerRead, FollowerRead, Lookup, Subscription};
@@ -51,7 +54,7 @@ pub struct Partition {
     pub dir: usize,
     commons: Arc<Commons>,
     state: Mutex<State>,
-    /// For a read that fails, to queue the partition for repair.
+    /// To queue the partition for background work.
     this: Weak<Self>,
 }
 
@@ -73,7 +76,7 @@ struct State {
     /// Where the last flush ended, and when the first record after it came.
     flushed_to: Offset,
     unflushed_since_ms: Option<u64>,
-    is_untidy: bool,
+    places: Places,
     /// The leader's last reply said that its watermark waits for this replica.
     is_awaited: bool,
     /// The last leader epoch in which it offered its seat because of a full disk.
@@ -196,7 +199,7 @@ impl Partition {
             waiters: Vec::new(),
             wakings: 0,
             unflushed_since_ms: None,
-            is_untidy: false,
+            places: commons.duties.new_places(),
             is_awaited: false,
             made_way_in: None,
             may_have_left: false,
@@ -225,6 +228,10 @@ impl Partition {
         let state = &mut *self.state.lock();
         let is_reconfigured =
             !Arc::ptr_eq(&std::mem::replace(&mut state.config, config.clone()), config);
+        if is_reconfigured {
+            self.enrol(state, Roll::Untidy);
+            self.book_compaction_now(state);
+        }
         let Some(log) = state.log() else {
             state.deferred = Some(assignment);
             return;
@@ -241,11 +248,21 @@ impl Partition {
         });
     }
 
+    /// For a partition taken off [`Roll::Trailed`].
     pub fn check_lag(self: &Arc<Self>) {
         let state = &mut *self.state.lock();
+        state.leave(Roll::Trailed);
         // Followers are not to blame for a leader that does not serve them.
         if state.admit(|_| Admission::Serve).is_ok() {
             self.react(state, Replica::check_lag);
+        } else if !matches!(state.log, Whereabouts::Gone) {
+            self.watch_followers(state);
+        }
+    }
+
+    fn watch_followers(&self, state: &mut State) {
+        if !state.is_enrolled(Roll::Trailed) && state.replica.is_trailed() {
+            self.enrol(state, Roll::Trailed);
         }
     }
 
@@ -285,7 +302,9 @@ impl Partition {
         log.set_config(state.config.log.clone());
         state.log = Whereabouts::Here(Box::new(log));
         state.flushed_to = state.flushed_to.min(end);
-        self.note_chores(state);
+        // A visit may have found the log away.
+        self.enrol(state, Roll::Untidy);
+        self.enrol(state, Roll::Unrecorded);
         self.look_for_holes(state);
         self.react(state, |replica, now_ms, out| {
             replica.log_replaced(start, end, out);

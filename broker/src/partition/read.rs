@@ -242,7 +242,7 @@ impl Partition {
         self.commons.host.blocking(move || {
             let slice = read.run();
             // What it mapped is to be let go of later.
-            partition.relist(false);
+            partition.look_for_chores();
             slice
                 .map_err(|error| partition.read_failed(&mut partition.state.lock(), "read", &error))
         })
@@ -268,6 +268,7 @@ impl Partition {
     /// `None` if a segment was replaced under it, so that it must be planned anew.
     pub async fn run_search(&self, search: TimeSearch) -> Option<Result<Option<Found>, ErrorCode>> {
         let found = self.commons.host.blocking(move || search.run()).await;
+        self.look_for_chores();
         if found.as_ref().is_err_and(TimeSearch::is_outdated) {
             return None;
         }

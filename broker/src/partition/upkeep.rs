@@ -8,7 +8,7 @@ use protocol::ErrorCode;
 use storage::{Checkpoint, Chore, Flush, Log};
 use tokio::time::sleep;
 
-use super::{NEVER, Partition, State, Whereabouts};
+use super::{Agenda, NEVER, Partition, Roll, State, Whereabouts};
 
 const DESCRIPTOR_BACKOFF: Duration = Duration::from_millis(100);
 
@@ -17,6 +17,10 @@ impl State {
         let flush = self.log()?.flush();
         (self.flushed_to, self.unflushed_since_ms) = (self.replica.log_end(), None);
         Some(flush)
+    }
+
+    fn flush_due_ms(&self) -> Option<u64> {
+        Some(self.unflushed_since_ms?.saturating_add(self.config.topic.flush_ms.unwrap_or(0)))
     }
 }
 
@@ -37,14 +41,19 @@ impl Partition {
         flush
     }
 
-    pub(super) fn note_chores(self: &Arc<Self>, state: &mut State) {
-        if !state.is_untidy
-            && (state.unflushed_since_ms.is_some()
-                || state.log().is_some_and(|log| log.has_chores()))
+    /// Call it after anything that may have changed the log.
+    pub(super) fn note_chores(&self, state: &mut State) {
+        if !(state.is_enrolled(Roll::Untidy) && state.is_enrolled(Roll::Unrecorded))
+            && state.log().is_some_and(|log| log.has_chores())
         {
-            state.is_untidy = true;
-            self.commons.untidy.lock().push(self.clone());
+            self.enrol(state, Roll::Untidy);
+            self.enrol(state, Roll::Unrecorded);
         }
+    }
+
+    /// Call it after a job that has used the log's files.
+    pub fn look_for_chores(&self) {
+        self.note_chores(&mut self.state.lock());
     }
 
     /// Syncs, or takes the replica offline: a sync that failed once must never be taken to have
@@ -82,38 +91,47 @@ impl Partition {
         }
     }
 
-    /// The flush that `flush.ms` calls for. For a partition taken off the untidy list.
-    pub fn due_flush(self: &Arc<Self>) -> Option<Flush> {
+    /// A visit from [`Roll::Untidy`] or [`Agenda::Chores`]. The flush is the one that `flush.ms` calls for.
+    pub fn plan_chores(&self, was_enrolled: bool) -> (Option<Chore>, Option<Flush>) {
         let state = &mut *self.state.lock();
-        let age_ms = state.unflushed_since_ms.map(|since_ms| self.now_ms() - since_ms)?;
-        if state.config.topic.flush_ms.is_some_and(|most_ms| age_ms < most_ms) {
-            None
-        } else {
-            state.flush()
+        if was_enrolled {
+            state.leave(Roll::Untidy);
         }
+        let is_flush_due = state.flush_due_ms().is_some_and(|due_ms| due_ms <= self.now_ms());
+        let flush = if is_flush_due { state.flush() } else { None };
+        (self.maintain(state, false), flush)
     }
 
-    pub fn plan_chore(&self, with_retention: bool) -> Option<Chore> {
-        let mut state = self.state.lock();
-        let log = state.log()?;
-        let old_start = log.start();
-        let chore = log.maintain(with_retention);
-        if log.start() != old_start {
-            state.wake_all();
-        }
+    /// A visit from [`Agenda::Retention`].
+    pub fn apply_retention(&self) -> Option<Chore> {
+        let state = &mut *self.state.lock();
+        let chore = self.maintain(state, true);
+        let due_ms = state.log().and_then(|log| log.retention_due_ms());
+        self.book_log_work(state, Agenda::Retention, due_ms);
         chore
     }
 
-    /// Puts the partition back on the untidy list, if it belongs there.
-    pub fn relist(self: &Arc<Self>, was_taken_off: bool) {
-        let state = &mut *self.state.lock();
-        state.is_untidy &= !was_taken_off;
-        self.note_chores(state);
+    fn maintain(&self, state: &mut State, with_retention: bool) -> Option<Chore> {
+        let flush_due_ms = state.flush_due_ms();
+        let Some(log) = state.log() else {
+            self.book(state, Agenda::Chores, None);
+            return None;
+        };
+        let (old_start, chore) = (log.start(), log.maintain(with_retention));
+        let due_ms = log.chores_due_ms().into_iter().chain(flush_due_ms).min();
+        if log.start() != old_start {
+            state.wake_all();
+            self.enrol(state, Roll::Unrecorded);
+        }
+        self.book(state, Agenda::Chores, due_ms.and_then(|due_ms| due_ms.try_into().ok()));
+        chore
     }
 
-    /// `None` while the log is away.
-    pub fn checkpoint(&self) -> Option<Checkpoint> {
-        self.checkpoint_of(&mut self.state.lock())
+    /// A visit from [`Roll::Unrecorded`]. `None` while the log is away.
+    pub fn take_checkpoint(&self) -> Option<Checkpoint> {
+        let state = &mut *self.state.lock();
+        state.leave(Roll::Unrecorded);
+        self.checkpoint_of(state)
     }
 
     fn checkpoint_of(&self, state: &mut State) -> Option<Checkpoint> {

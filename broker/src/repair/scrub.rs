@@ -5,16 +5,21 @@ use std::time::Duration;
 
 use metadata::settings::ScrubConfig;
 use protocol::Offset;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 use tracing::debug;
 
 use crate::Broker;
+use crate::pacing::Pacer;
 use crate::partition::Partition;
 
 const STEPS_PER_SECOND: u64 = 4;
 /// A step counts as at least this, for opening the files and for the disk's seek.
 const MIN_STEP_BYTES: u64 = 64 << 10;
 const MAX_STEP_BYTES: u64 = 4 << 20;
+/// After so many logs in a pass, each takes at least [`TIME_PER_LOG`] if the interval allows, or
+/// thousands of small ones would keep an idle broker awake.
+const UNPACED_LOGS: usize = 64;
+const TIME_PER_LOG: Duration = Duration::from_secs(1);
 
 impl Broker {
     pub(crate) async fn scrub_logs(&self) {
@@ -30,11 +35,19 @@ impl Broker {
             // Or a broker that is restarted often would never reach the last.
             let first = self.host.random.next_u64() % ids.len().max(1) as u64;
             ids.rotate_left(first as usize);
-            let mut bytes = 0;
+            // Half of the interval is left for the logs' bytes.
+            let share = (config.interval / 2).div_f64(ids.len().max(1) as f64).min(TIME_PER_LOG);
+            let (mut bytes, mut logs, mut pacer) = (0, 0, Pacer::default());
             for id in ids {
+                pacer.step().await;
                 let partition = self.view.load().hosted.get(&id).map(|it| it.partition.clone());
-                if let Some(partition) = partition {
-                    bytes += scrub(&partition, config.bytes_per_second).await;
+                let Some(partition) = partition else { continue };
+                let begun = Instant::now();
+                let log_bytes = scrub(&partition, config.bytes_per_second).await;
+                drop(partition);
+                (bytes, logs) = (bytes + log_bytes, logs + usize::from(log_bytes > 0));
+                if log_bytes > 0 && logs > UNPACED_LOGS {
+                    sleep_until(begun + share).await;
                 }
             }
             debug!("scrubbed {bytes} bytes in {} ms", started.elapsed().as_millis());

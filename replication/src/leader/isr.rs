@@ -47,6 +47,14 @@ impl Replica {
         }
     }
 
+    /// Whether [`Self::check_lag`] may come to act by the mere passing of time.
+    pub fn is_trailed(&self) -> bool {
+        self.followers().any(|(member, progress)| match progress.log_end {
+            Some(log_end) => log_end != self.log_end,
+            None => member.in_isr,
+        })
+    }
+
     /// Drops the followers that lag. Call it a few times in each `replica.lag.time.max.ms`.
     pub fn check_lag(&mut self, now_ms: u64, out: &mut Effects) {
         if self.epoch_start().is_some() && self.pending().is_none() {

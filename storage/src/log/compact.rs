@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use protocol::Offset;
 
@@ -53,7 +54,10 @@ impl Log {
     /// Has the log compacted up to `offset` as soon as it can be, however little of it is dirty.
     pub fn request_compaction(&mut self, offset: Offset) {
         let progress = &mut self.directory.ledger.lock().progress;
-        progress.wanted = progress.wanted.max(offset);
+        if offset > progress.wanted {
+            progress.wanted = offset;
+            self.directory.needs_care.store(true, SeqCst);
+        }
     }
 
     /// The end of tombstones that have passed their horizon, and wait for [`Self::clear_tombstones`].
@@ -89,6 +93,27 @@ impl Log {
             summary.size > 0 && (is_wanted || is_overdue(summary, policy, now_ms))
         });
         if is_due { self.roll() } else { Ok(()) }
+    }
+
+    /// When, by the wall clock, compaction may have work that it does not have now, though nothing
+    /// has happened that [`Self::has_chores`] tells of.
+    pub fn compaction_due_ms(&self, policy: &CompactionPolicy, stable: Offset) -> Option<i64> {
+        let (now_ms, progress) = (self.directory.host().clock.wall_ms(), self.progress());
+        let is_waited_for = progress.compacted_to < progress.wanted;
+        if is_waited_for || stable < self.end() || self.rest().is_some() || !self.is_whole() {
+            return Some(i64::MIN);
+        }
+        let summaries = self.segments.iter().map(|segment| &segment.summary);
+        let dirty = summaries.filter(|it| it.size > 0 && it.end > progress.compacted_to);
+        let moments = dirty.flat_map(|summary| {
+            let cleanable_ms = summary.max_timestamp.saturating_add(policy.min_lag_ms);
+            let cleanable_ms =
+                Some(cleanable_ms).filter(|&ms| policy.min_lag_ms > 0 && ms > now_ms);
+            cleanable_ms
+                .into_iter()
+                .chain([waits_since_ms(summary).saturating_add(policy.max_lag_ms)])
+        });
+        moments.chain(progress.due.map(|due| due.horizon_ms)).min().filter(|&ms| ms < i64::MAX)
     }
 
     /// Plans a pass over the closed segments below `stable`, if one is due. That is the high
@@ -187,7 +212,9 @@ impl Log {
 
 /// Whether the segment's first batch has waited for compaction for as long as it may.
 fn is_overdue(summary: &Summary, policy: &CompactionPolicy, now_ms: i64) -> bool {
-    let since_ms =
-        if summary.first_timestamp >= 0 { summary.first_timestamp } else { summary.created_ms };
-    now_ms.saturating_sub(since_ms) > policy.max_lag_ms
+    now_ms.saturating_sub(waits_since_ms(summary)) > policy.max_lag_ms
+}
+
+fn waits_since_ms(summary: &Summary) -> i64 {
+    if summary.first_timestamp >= 0 { summary.first_timestamp } else { summary.created_ms }
 }

@@ -17,31 +17,52 @@ use crate::{Chore, Flush};
 const SYNC_DELAY_MS: u64 = 300_000;
 
 impl Log {
-    /// Whether [`Self::maintain`] may find work, retention aside.
+    /// Whether something has happened since [`Self::maintain`] that it should look at.
     pub fn has_chores(&self) -> bool {
         self.directory.needs_care.load(SeqCst)
+    }
+
+    /// When, by the monotonic clock, [`Self::maintain`] will find work though nothing has happened.
+    pub fn chores_due_ms(&self) -> Option<u64> {
+        self.chores_due_ms
+    }
+
+    /// Likewise for retention, by the wall clock. It may have passed, if the watermark is in the way.
+    pub fn retention_due_ms(&self) -> Option<i64> {
+        let first = self.segments.first().map(|it| it.summary).filter(|it| it.size > 0);
+        let rest_bytes = first.map(|first| self.size_bytes() - first.size as u64);
+        if rest_bytes.zip(self.config.retention_bytes).is_some_and(|(rest, limit)| rest >= limit) {
+            return Some(i64::MIN);
+        }
+        let active = self.segments.last().map(|it| it.summary);
+        let undated_ms =
+            active.filter(|it| it.size > 0 && it.max_timestamp < 0).map(|it| it.created_ms);
+        let oldest_ms = first.and_then(|_| self.newest_ms(0)).into_iter().chain(undated_ms).min();
+        let by_age =
+            oldest_ms.zip(self.config.retention_ms).map(|(ms, limit)| ms.saturating_add(limit));
+        by_age
+            .into_iter()
+            .chain(self.producers.next_expiry_ms(self.config.producer_expiry_ms))
+            .min()
     }
 
     /// Decides in memory, and returns the I/O. With `retention`, also applies the limits on size
     /// and age and forgets idle producers.
     pub fn maintain(&mut self, retention: bool) -> Option<Chore> {
-        let was_due = self.directory.needs_care.swap(false, SeqCst);
         let was_emptied = self.expire(retention);
-        if !was_due && !self.has_chores() {
-            return None;
-        }
-        if self.directory.ledger.lock().has_chore {
-            self.directory.needs_care.store(true, SeqCst);
+        self.directory.needs_care.store(false, SeqCst);
+        let mut ledger = self.directory.ledger.lock();
+        ledger.owes_snapshot |= was_emptied;
+        if ledger.has_chore {
+            self.chores_due_ms = None; // Its end calls for another look.
             return None;
         }
 
         let now_ms = self.directory.host().clock.monotonic_ms();
-        let ledger = self.directory.ledger.lock();
-        let (point, may_save) =
-            (ledger.snapshots.last().copied(), now_ms >= ledger.snapshot_retry_ms);
-        let mut save_is_due = was_emptied || ledger.owes_snapshot;
+        let (point, retry_ms) = (ledger.snapshots.last().copied(), ledger.snapshot_retry_ms);
+        let mut save_is_due = ledger.owes_snapshot;
         drop(ledger);
-        let (mut needs_care, mut is_idle) = (false, true);
+        let (mut due_ms, mut is_idle) = (u64::MAX, true);
         let mut unsynced_bytes = 0;
         for segment in &self.segments {
             let review = segment.file.review(now_ms);
@@ -55,24 +76,26 @@ impl Log {
             if let Some(sealed_ms) = review.sealed_ms
                 && (beyond_bytes > 0 || !review.is_indexed)
             {
-                needs_care = true;
-                save_is_due |= now_ms.saturating_sub(sealed_ms) >= SYNC_DELAY_MS;
+                due_ms = due_ms.min(retry_ms.max(sealed_ms + SYNC_DELAY_MS));
+                save_is_due |= now_ms >= sealed_ms + SYNC_DELAY_MS;
             }
             unsynced_bytes += beyond_bytes as u64;
-            needs_care |= review.needs_care;
+            due_ms = due_ms.min(review.next_ms.unwrap_or(u64::MAX));
             is_idle = review.is_idle;
             if !review.tidying.is_empty() {
                 self.tidyings.push(review.tidying);
             }
         }
         save_is_due |= self.backlog.report(unsynced_bytes, is_idle, &self.config);
-        needs_care |= !is_idle;
+        if save_is_due {
+            due_ms = due_ms.min(retry_ms);
+        }
         self.producers.release_memory(is_idle);
 
-        let save = if save_is_due && may_save { self.plan_save() } else { None };
+        let save = if save_is_due && now_ms >= retry_ms { self.plan_save() } else { None };
         let has_expired = !self.directory.expired.lock().is_empty();
         let has_work = save.is_some() || has_expired || !self.tidyings.is_empty();
-        self.directory.needs_care.fetch_or(needs_care || save_is_due || has_work, SeqCst);
+        self.chores_due_ms = Some(due_ms).filter(|&due_ms| due_ms < u64::MAX && !has_work);
         has_work.then(|| {
             self.directory.ledger.lock().has_chore = true;
             let tidyings = std::mem::take(&mut self.tidyings);
@@ -134,11 +157,7 @@ impl Log {
         if summary.size == 0 || summary.end > self.high_watermark {
             return None;
         }
-        // Without timestamps, its last batch is no newer than the next segment.
-        let newest_ms = match summary.max_timestamp {
-            timestamp @ 0.. => timestamp,
-            _ => self.segments.get(place + 1).map_or(now_ms, |next| next.summary.created_ms),
-        };
+        let newest_ms = self.newest_ms(place).unwrap_or(now_ms);
         let rest_bytes = left_bytes - summary.size as u64;
         if self.config.retention_bytes.is_some_and(|limit| rest_bytes >= limit) {
             Some("the log is over retention.bytes")
@@ -146,6 +165,14 @@ impl Log {
             Some("they are older than retention.ms")
         } else {
             None
+        }
+    }
+
+    /// Without timestamps, a segment's last batch is no newer than the next segment.
+    fn newest_ms(&self, place: usize) -> Option<i64> {
+        match self.segments.get(place)?.summary.max_timestamp {
+            timestamp @ 0.. => Some(timestamp),
+            _ => self.segments.get(place + 1).map(|next| next.summary.created_ms),
         }
     }
 

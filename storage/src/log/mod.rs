@@ -52,6 +52,7 @@ pub struct Log {
     jitter: u64,
     /// For the next chore.
     tidyings: Vec<Tidying>,
+    chores_due_ms: Option<u64>,
     purges: u64,
     backlog: Share,
 }
@@ -73,6 +74,7 @@ impl Log {
             revision: 0,
             jitter: 0,
             tidyings: Vec::new(),
+            chores_due_ms: None,
             purges: 0,
             backlog: Share::new(storage.backlog.clone()),
         }

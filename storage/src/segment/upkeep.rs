@@ -14,6 +14,8 @@ const SEALED_IDLE_MS: u64 = 3_000;
 const ACTIVE_IDLE_MS: u64 = 30_000;
 /// Bytes count as fresh for one to two times this long.
 const FRESH_MS: u64 = 10_000;
+/// Nothing tells when the last view of cut bytes goes.
+const VIEW_POLL_MS: u64 = 500;
 /// Page tables are given up in steps of this size, one step behind the end.
 const RELEASE_STEP_BYTES: usize = 32 << 20;
 
@@ -55,8 +57,8 @@ impl Tidying {
 pub struct Review {
     pub tidying: Tidying,
     pub is_idle: bool,
-    /// It holds something that a later look will take.
-    pub needs_care: bool,
+    /// When another look will find something to do, even if the segment is not used meanwhile.
+    pub next_ms: Option<u64>,
     pub sealed_ms: Option<u64>,
     pub is_indexed: bool,
 }
@@ -65,8 +67,9 @@ impl SegmentFile {
     pub fn review(self: &Arc<Self>, now_ms: u64) -> Review {
         let state = &mut *self.state.lock();
         let is_sealed = state.sealed_ms.is_some();
-        let idle_ms = now_ms.saturating_sub(*state.idle_since_ms.get_or_insert(now_ms));
-        let is_idle = idle_ms >= if is_sealed { SEALED_IDLE_MS } else { ACTIVE_IDLE_MS };
+        let idle_at_ms = *state.idle_since_ms.get_or_insert(now_ms)
+            + if is_sealed { SEALED_IDLE_MS } else { ACTIVE_IDLE_MS };
+        let is_idle = now_ms >= idle_at_ms;
         let mut tidying = match is_idle {
             true => Tidying::dropping(state.unmap(), state.file.take()),
             false => Tidying { release: state.age(now_ms), ..Tidying::default() },
@@ -74,12 +77,16 @@ impl SegmentFile {
         if (is_sealed || is_idle) && state.can_shrink() {
             tidying.shrink = Some(self.clone());
         }
-        let holds_index = state.index.is_some() && state.can_drop_index();
-        let holds_more = state.mapping.is_some() || state.file.is_some() || state.has_slack;
+        let is_fresh = state.writer.fresh_from.is_some_and(|from| from < state.summary.size);
+        let looks = [
+            (!is_idle).then_some(idle_at_ms),
+            is_fresh.then_some(state.writer.noted.1 + FRESH_MS),
+            ((is_sealed || is_idle) && state.has_slack).then_some(now_ms + VIEW_POLL_MS),
+        ];
         Review {
             tidying,
             is_idle,
-            needs_care: holds_index || holds_more,
+            next_ms: looks.into_iter().flatten().min(),
             sealed_ms: state.sealed_ms,
             is_indexed: state.indexed_bytes == state.summary.size,
         }
