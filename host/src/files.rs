@@ -34,6 +34,11 @@ pub trait FileSystem: Send + Sync {
     /// Makes the creations, renames and removals in `dir` durable.
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
 
+    /// Like `create_dir_all`. True only if it has made the directory, which is then empty.
+    fn create_dir(&self, path: &Path) -> io::Result<bool> {
+        self.create_dir_all(path).map(|()| false)
+    }
+
     /// The size of the volume that holds `dir`, and how much of it is free to use, in bytes.
     fn space(&self, _dir: &Path) -> io::Result<(u64, u64)> {
         Err(io::ErrorKind::Unsupported.into())

@@ -19,6 +19,8 @@ use super::{load_settings, logging, say, termination};
 const MAX_BLOCKING_THREADS: usize = 32;
 /// The kernel's default for `vm.max_map_count`.
 const USUAL_MAX_MAPPINGS: usize = 65_530;
+/// Their table takes 8 bytes each.
+const PREPARED_DESCRIPTORS: usize = 1 << 15;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -36,6 +38,8 @@ pub fn run(arguments: Arguments) -> io::Result<()> {
     if arguments.supervised {
         set_parent_process_death_signal(Some(Signal::KILL))?;
     }
+    let allowance = allowance();
+    grow_descriptor_table(allowance.descriptors);
     logging::start()?;
     let loaded = load_settings(arguments.file, arguments.overrides)?;
     // One core is left to Raft, background jobs and the kernel's write-back.
@@ -46,13 +50,14 @@ pub fn run(arguments: Arguments) -> io::Result<()> {
         .max_blocking_threads(MAX_BLOCKING_THREADS)
         .enable_all()
         .build()?;
-    let ended = runtime.block_on(runtime.spawn(serve(loaded, arguments.supervised)));
+    let ended = runtime.block_on(runtime.spawn(serve(loaded, allowance, arguments.supervised)));
     runtime.shutdown_background();
     ended?
 }
 
 async fn serve(
     Loaded { config, cluster_id, notices }: Loaded,
+    allowance: Allowance,
     is_supervised: bool,
 ) -> io::Result<()> {
     let terminated = termination()?;
@@ -61,7 +66,7 @@ async fn serve(
         receive_buffer_bytes: config.receive_buffer_bytes,
         backlog: config.listen_backlog,
     })?;
-    let node = Node::start(host, config, cluster_id, allowance()).await?;
+    let node = Node::start(host, config, cluster_id, allowance).await?;
     for notice in notices {
         match notice {
             Notice::Info(line) => info!("{line}"),
@@ -102,4 +107,11 @@ fn allowance() -> Allowance {
         .and_then(|text| text.trim().parse().ok());
     let mappings = mappings.unwrap_or(USUAL_MAX_MAPPINGS).min(USUAL_MAX_MAPPINGS);
     Allowance { descriptors, mappings }
+}
+
+/// Once a process has threads, Linux stops the one that opens a file for tens of milliseconds each
+/// time that the table doubles. It never shrinks.
+fn grow_descriptor_table(most: usize) {
+    let last = most.min(PREPARED_DESCRIPTORS).saturating_sub(1);
+    let _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), last as i32);
 }

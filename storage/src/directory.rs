@@ -133,36 +133,58 @@ impl Directory {
 
     /// Makes the directory, without a sync.
     pub fn create(&self) -> io::Result<()> {
-        self.with_room(|| self.files().create_dir_all(&self.path)).at(&self.path)?;
-        if self.list()?.iter().any(|&file| file != self.topic_file()) {
+        let is_new = self.with_room(|| self.files().create_dir(&self.path)).at(&self.path)?;
+        if !is_new && self.list()?.iter().any(|&file| file != self.topic_file()) {
             let why = "the directory still holds another log";
             return Err(io::Error::new(io::ErrorKind::AlreadyExists, why)).at(&self.path);
         }
+        // Its name is all that counts, so its contents wait for the first sync.
+        let path = self.path_of(self.topic_file());
+        let made = self.with_room(|| self.files().open(&path, Open::OrCreate)).at(&path);
         // Nobody would own what a failure leaves, and it would block a later topic of this name.
-        self.write_topic_file().inspect_err(|_| drop(self.files().remove_dir_all(&self.path)))
+        made.map(drop).inspect_err(|_| drop(self.files().remove_dir_all(&self.path)))
     }
 
-    fn write_topic_file(&self) -> io::Result<()> {
+    /// If it is empty. A full disk is no error: the name holds the id, and a node must work on one to
+    /// free it.
+    fn fill_topic_file(&self, file: &dyn File) -> io::Result<()> {
+        if file.size()? > 0 {
+            return Ok(());
+        }
         let partition = self.name.partition;
         let payload = [&partition.topic.0.to_be_bytes()[..], &partition.index.to_be_bytes()];
-        self.with_room(|| self.overwrite(self.topic_file(), &TOPIC_FORMAT.seal(&payload.concat())))
+        match file.write_all_at(&TOPIC_FORMAT.seal(&payload.concat()), 0) {
+            Err(error) if is_full_disk(&error) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    /// Whether the disk reads anything, by the topic file.
+    pub fn is_readable(&self) -> bool {
+        let Ok(Some(file)) = self.open(self.topic_file()) else { return false };
+        self.fill_topic_file(&*file).and_then(|()| file.read_all()).is_ok()
     }
 
     /// Refuses a directory from a newer release. `is_durable` spares the first syncs.
     pub fn adopt(&self, is_durable: bool) -> io::Result<()> {
         let path = self.path_of(self.topic_file());
-        match TOPIC_FORMAT.read(self.files(), &path) {
-            Ok(Some(_)) => {
+        let file = self.files().open(&path, Open::Existing).at(&path)?;
+        let contents = file.read_all().at(&path)?;
+        if contents.is_empty() {
+            return Ok(());
+        }
+        match TOPIC_FORMAT.unseal(&contents).at(&path) {
+            Ok(_) => {
                 self.is_rooted.store(is_durable, SeqCst);
                 self.entries_synced.store(is_durable.into(), SeqCst);
                 Ok(())
             }
-            Ok(None) => Err(io::ErrorKind::NotFound.into()).at(&path),
             Err(error) if is_damage(&error) => {
                 warn!("Rewriting the topic file of {}: {error}", self.name);
-                // Its name holds the id, and a node must start on a full disk to free it.
-                self.write_topic_file()
-                    .or_else(|error| if is_full_disk(&error) { Ok(()) } else { Err(error) })
+                match file.set_size(0).and_then(|()| self.fill_topic_file(&*file)) {
+                    Err(error) if is_full_disk(&error) => Ok(()),
+                    outcome => outcome.at(&path),
+                }
             }
             Err(error) => Err(error),
         }
@@ -190,15 +212,15 @@ impl Directory {
     /// and a replica that later leads would have the others delete it too. So that name is durable
     /// before there is a second. This is the one sync that a worker may meet, at a log's first roll,
     /// and unless the segment filled within seconds the file system has done the work already.
-    pub fn create_segment(&self, base: Offset, is_first: bool) -> io::Result<()> {
+    pub fn create_segment(&self, base: Offset, is_first: bool) -> io::Result<Arc<dyn File>> {
         if !is_first && self.entries_synced.load(SeqCst) < self.first_segment_change.load(SeqCst) {
             self.sync_entries()?;
         }
-        self.create_file(FileName::Segment(base))?;
+        let file = self.create_file(FileName::Segment(base))?;
         if is_first {
             self.first_segment_change.store(self.entries_changed.load(SeqCst), SeqCst);
         }
-        Ok(())
+        Ok(file)
     }
 
     pub fn create_draft(&self) -> io::Result<(FileName, Arc<dyn File>)> {
@@ -284,7 +306,9 @@ impl Directory {
         if !self.is_rooted.load(SeqCst)
             && let Some(file) = self.open(self.topic_file())?
         {
-            self.judge_sync(file.sync().at(&self.path_of(self.topic_file())))?;
+            let path = self.path_of(self.topic_file());
+            self.fill_topic_file(&*file).at(&path)?;
+            self.judge_sync(file.sync().at(&path))?;
             self.judge_sync(self.files().sync_dir(self.data_dir()).at(self.data_dir()))?;
             self.is_rooted.store(true, SeqCst);
         }

@@ -22,6 +22,16 @@ impl FileSystem for OsFiles {
         fs::create_dir_all(path)
     }
 
+    fn create_dir(&self, path: &Path) -> io::Result<bool> {
+        use io::ErrorKind::{AlreadyExists, NotFound};
+        match fs::create_dir(path) {
+            Err(error) if matches!(error.kind(), AlreadyExists | NotFound) => {
+                fs::create_dir_all(path).map(|()| false)
+            }
+            made => made.map(|()| true),
+        }
+    }
+
     fn list(&self, dir: &Path) -> io::Result<Vec<Entry>> {
         let mut entries = Vec::new();
         for entry in fs::read_dir(dir)? {

@@ -216,8 +216,9 @@ impl Log {
             self.directory.create()?;
             self.has_directory = true;
         }
-        self.directory.create_segment(self.end(), self.segments.is_empty())?;
+        let file = self.directory.create_segment(self.end(), self.segments.is_empty())?;
         self.push_empty_segment(self.end());
+        self.segments[self.segments.len() - 1].file.keep_open(file);
         Ok(())
     }
 
@@ -227,8 +228,13 @@ impl Log {
             previous.file.seal();
             segment.follow(previous);
         }
+        if self.segments.is_empty() {
+            self.segments.reserve_exact(1); // Many logs never have a second.
+        }
         self.segments.push(segment);
-        self.jitter = self.directory.host().random.next_u64();
+        if self.config.segment_jitter_ms > 0 {
+            self.jitter = self.directory.host().random.next_u64();
+        }
         self.note_change();
     }
 

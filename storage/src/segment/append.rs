@@ -4,13 +4,13 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use host::files::{File, Open, Pace};
+use host::files::{File, Pace};
 use host::sealed::naming;
 use protocol::records::Batch;
 
+use super::young::YOUNG_BYTES;
 use super::{Segment, SegmentFile, State};
 use crate::LogConfig;
-use crate::pool::Held;
 
 const MIN_STEP_BYTES: usize = 16 << 10;
 const STEADY_STEP_BYTES: usize = 128 << 10;
@@ -114,7 +114,7 @@ impl State {
         outcome
     }
 
-    fn drop_slack(&mut self, file: &dyn File) {
+    pub(super) fn drop_slack(&mut self, file: &dyn File) {
         self.writer.forget_reservation();
         self.has_slack = file.set_size(self.summary.size as u64).is_err();
     }
@@ -129,6 +129,9 @@ impl SegmentFile {
     ) -> io::Result<()> {
         let (position, size) = (state.summary.size, batch.header.size);
         if position + size > state.writer.ready_bytes {
+            if state.is_young() && state.writer.rate.bytes.max(position) + size <= YOUNG_BYTES {
+                return self.write_young(state, batch);
+            }
             self.prepare(state, position + size, config)?;
         }
         let head = batch.header.encode();
@@ -185,18 +188,5 @@ impl SegmentFile {
         (state.writer.ready_bytes, state.writer.uses_mapping) = (ready, uses_mapping);
         state.writer.fresh_from.get_or_insert(state.summary.size);
         Ok(())
-    }
-
-    fn descriptor(self: &Arc<Self>, state: &mut State) -> io::Result<Arc<dyn File>> {
-        if let Some(file) = &mut state.file {
-            return Ok(file.get().clone());
-        }
-        let file = self.directory.files().open(&self.path(), Open::Existing)?;
-        state.file = Some(self.directory.storage.files.admit(self, file.clone(), |other| {
-            if let Some(mut other) = other.state.try_lock() {
-                other.file.take_if(Held::is_stale);
-            }
-        }));
-        Ok(file)
     }
 }

@@ -10,13 +10,14 @@ mod summary;
 mod upkeep;
 mod verify;
 mod walk;
+mod young;
 
 use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
-use host::files::{File, Mapping};
+use host::files::{File, Mapping, Open};
 use parking_lot::Mutex;
 use protocol::Offset;
 use tracing::warn;
@@ -227,6 +228,28 @@ impl SegmentFile {
             }
         }
         Ok(Some(index))
+    }
+
+    fn descriptor(self: &Arc<Self>, state: &mut State) -> io::Result<Arc<dyn File>> {
+        if let Some(file) = &mut state.file {
+            return Ok(file.get().clone());
+        }
+        let file = self.directory.files().open(&self.path(), Open::Existing)?;
+        self.hold(state, file.clone());
+        Ok(file)
+    }
+
+    /// Spares the first append the opening of a file that has just been made.
+    pub fn keep_open(self: &Arc<Self>, file: Arc<dyn File>) {
+        self.hold(&mut self.state.lock(), file);
+    }
+
+    fn hold(self: &Arc<Self>, state: &mut State, file: Arc<dyn File>) {
+        state.file = Some(self.directory.storage.files.admit(self, file, |other| {
+            if let Some(mut other) = other.state.try_lock() {
+                other.file.take_if(Held::is_stale);
+            }
+        }));
     }
 
     /// Maps the file anew. Views of the earlier mapping stay valid.

@@ -61,7 +61,10 @@ struct Plan {
 impl SegmentFile {
     pub fn read(self: &Arc<Self>, wanted: Wanted) -> io::Result<Read> {
         let mut state = self.state.lock();
-        let (plan, fresh_from) = (state.plan(wanted), state.writer.fresh_from);
+        let plan = state
+            .plan(wanted)
+            .or_else(|| self.copy_young(&mut state).and_then(|copy| state.plan_on(copy, wanted)));
+        let fresh_from = state.writer.fresh_from;
         drop(state);
         let is_in_memory = |plan: &Plan| {
             let start = plan.touched.start;
@@ -107,8 +110,12 @@ impl ColdRead {
 impl State {
     /// `None` without a mapping and an index, or if a cut has taken the first batch.
     fn plan(&mut self, wanted: Wanted) -> Option<Plan> {
-        let index = self.index.as_ref().filter(|_| wanted.from < self.summary.end)?;
         let mapping = self.mapping.as_mut()?.get().clone();
+        self.plan_on(mapping, wanted)
+    }
+
+    fn plan_on(&mut self, mapping: Arc<dyn Mapping>, wanted: Wanted) -> Option<Plan> {
+        let index = self.index.as_ref().filter(|_| wanted.from < self.summary.end)?;
         self.idle_since_ms = None;
         let end = Entry::after(&self.summary);
         let first = index.floor(|entry| entry.offset <= wanted.from);

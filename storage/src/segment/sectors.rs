@@ -103,9 +103,7 @@ impl Sectors {
         if error.kind() == io::ErrorKind::UnexpectedEof {
             return Ok(false);
         }
-        let neighbour = self.directory.open(self.directory.topic_file());
-        let disk_works = matches!(neighbour, Ok(Some(file)) if file.read_all().is_ok());
-        if !disk_works || self.bad_sectors.len() == MAX_BAD_SECTORS {
+        if !self.directory.is_readable() || self.bad_sectors.len() == MAX_BAD_SECTORS {
             return Err(error).at(&self.path);
         }
         self.bad_sectors.push(sector);

@@ -64,8 +64,14 @@ fn a_hole_stops_reads_and_searches_until_it_is_given_up_even_after_restarts() {
     let fixture = Fixture::new(1 << 20);
     let mut log = fixture.create();
     (0..10).for_each(|time| drop(add(&mut log, at_time(time))));
-    let view = read_from(&log, 0).bytes;
     fixture.overwrite(0, 480, b"?");
+    // Only a segment that is no longer fresh is lent out, and not copied.
+    for _ in 0..2 {
+        fixture.wait(10_000);
+        tidy(&mut log, false);
+    }
+    let view = read_from(&log, 0).bytes;
+    assert_eq!(fixture.storage.mappings(), 1);
     let damaged = view.to_vec();
     scrub(&mut log);
     rewrite(&mut log, Offset(4), &[]).unwrap();

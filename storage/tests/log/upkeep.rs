@@ -1,6 +1,7 @@
 //! Rolling, retention, and what a log holds on to.
 
 use protocol::Offset;
+use tidemark_storage::{Log, Read};
 
 use crate::fixture::*;
 
@@ -101,5 +102,76 @@ fn many_logs_share_a_few_files_and_mappings() {
             assert_eq!(contents(log).len(), count);
             assert!(fixture.storage.open_files() <= 2 && fixture.storage.mappings() <= 3);
         }
+    }
+}
+
+#[test]
+fn a_log_within_its_first_page_reserves_and_maps_nothing() {
+    let fixture = Fixture::new(1 << 20);
+    let mut log = fixture.create();
+    let mut stored = Vec::new();
+    for count in 1..=50 {
+        stored.extend(add(&mut log, plain()));
+        let Ok(Read::Ready(slice)) = log.read(Offset(0), ANY_OFFSET, usize::MAX, true) else {
+            panic!("what was just written is in memory");
+        };
+        assert_eq!(slice.bytes, stored);
+        assert_eq!(fixture.storage.mappings(), usize::from(count > 40));
+        assert!(count > 40 || fixture.segment_bytes(0) == log.size_bytes());
+    }
+}
+
+#[test]
+fn the_topic_file_is_filled_in_by_the_first_sync_even_after_a_restart() {
+    let fixture = Fixture::new(1 << 20);
+    let path = fixture.dir.path().join(format!("t-0/{:032x}.topic", 7));
+    drop(fixture.filled(1));
+    let (log, recovery) = fixture.open(false);
+    assert_eq!((log.end(), recovery.lost_data), (Offset(1), false));
+    assert_eq!(std::fs::read(&path).unwrap(), b"");
+    log.flush().run().unwrap();
+    assert!(std::fs::read(&path).unwrap().starts_with(b"TMLG"));
+}
+
+/// Looks at the log only when it asks, until it asks no more. Returns the times, in seconds.
+fn look_when_asked(fixture: &Fixture, log: &mut Log) -> Vec<u64> {
+    let (mut times, now_ms) = (Vec::new(), || fixture.host.clock.monotonic_ms());
+    while let Some(due_ms) = log.has_chores().then(now_ms).or(log.chores_due_ms()) {
+        fixture.wait(due_ms - now_ms());
+        tidy(log, false);
+        times.push(now_ms() / 1000);
+        assert!(times.len() < 20, "{times:?}");
+    }
+    times.dedup();
+    times
+}
+
+#[test]
+fn a_log_that_falls_idle_asks_for_a_few_looks_and_then_for_none() {
+    for (batches, times) in [(1, &[0, 10, 20, 30][..]), (150, &[0, 3, 10, 20, 30, 300])] {
+        let fixture = Fixture::new(10_000);
+        let mut log = fixture.filled(batches);
+        assert_eq!(look_when_asked(&fixture, &mut log), times);
+        assert_eq!((fixture.storage.open_files(), fixture.storage.mappings()), (0, 0));
+        assert_eq!(log.recovery_point() == log.end(), batches > 100, "only a rolled one is synced");
+    }
+}
+
+#[test]
+fn a_log_tells_when_retention_will_have_work() {
+    let mut fixture = Fixture::new(100);
+    (fixture.config.retention_ms, fixture.config.producer_expiry_ms) = (Some(1000), 5000);
+    let mut log = fixture.create();
+    assert_eq!(log.retention_due_ms(), None);
+    add(&mut log, at_time(200));
+    add(&mut log, sent_by(at_time(700), 1, 0, 0));
+    log.set_high_watermark(log.end());
+    assert_eq!(log.retention_due_ms(), Some(i64::MIN), "the producer's time is yet to be noted");
+    for (now_ms, start, due_ms) in
+        [(0, 0, Some(1200)), (1201, 1, Some(1700)), (1701, 2, Some(5000)), (5000, 2, None)]
+    {
+        fixture.wait(now_ms - fixture.host.clock.monotonic_ms());
+        tidy(&mut log, true);
+        assert_eq!((log.start().0, log.retention_due_ms()), (start, due_ms));
     }
 }
