@@ -15,6 +15,8 @@ type Process = (BrokerId, BrokerEpoch);
 
 struct Running {
     orders: Arc<Orders>,
+    /// Given all at once, so that they make one request.
+    new_orders: BTreeMap<PartitionId, Option<Arc<Partition>>>,
     partitions: usize,
     task: JoinHandle<()>,
 }
@@ -50,15 +52,13 @@ impl Fetchers {
             .get(&state.leader)
             .filter(|leader| leader.id != self.broker.config.node_id);
         let source = leader.map(|leader| ((leader.id, leader.epoch), state.leader_epoch));
-        if self.sources.get(&id) == source.as_ref() {
-            return;
+        let source = source.zip(leader.and_then(|leader| leader.node_address()));
+        let Some((source, address)) = source else { return self.stop_following(id) };
+        match self.sources.insert(id, source) {
+            Some(old) if old == source => return,
+            Some((process, _)) => self.withdraw(id, process),
+            None => {}
         }
-        self.stop_following(id);
-        let Some((source, address)) = source.zip(leader.and_then(|leader| leader.node_address()))
-        else {
-            return;
-        };
-        self.sources.insert(id, source);
         let running = self.running.entry(source.0).or_insert_with(|| {
             let orders = Arc::<Orders>::default();
             let fetcher = Fetcher::new(
@@ -68,23 +68,36 @@ impl Fetchers {
                 address.clone(),
                 orders.clone(),
             );
-            Running { orders, partitions: 0, task: tokio::spawn(fetcher.run()) }
+            Running {
+                orders,
+                new_orders: BTreeMap::new(),
+                partitions: 0,
+                task: tokio::spawn(fetcher.run()),
+            }
         });
         running.partitions += 1;
-        running.orders.update(|orders| orders.insert(id, Some(partition.clone())));
+        running.new_orders.insert(id, Some(partition.clone()));
     }
 
     pub fn stop_following(&mut self, id: PartitionId) {
-        if let Some(running) =
-            self.sources.remove(&id).and_then(|(process, _)| self.running.get_mut(&process))
-        {
-            running.partitions -= 1;
-            running.orders.update(|orders| orders.insert(id, None));
+        if let Some((process, _)) = self.sources.remove(&id) {
+            self.withdraw(id, process);
         }
     }
 
-    /// Closes the streams that have nothing to fetch, such as one to a dead leader.
-    pub fn dismiss_idle(&mut self) {
+    fn withdraw(&mut self, id: PartitionId, process: Process) {
+        if let Some(running) = self.running.get_mut(&process) {
+            running.partitions -= 1;
+            running.new_orders.insert(id, None);
+        }
+    }
+
+    /// Puts the calls so far into effect, and closes the streams that have nothing to fetch, such as
+    /// one to a dead leader.
+    pub fn give_orders(&mut self) {
         self.running.retain(|_, running| running.partitions > 0);
+        for running in self.running.values_mut().filter(|it| !it.new_orders.is_empty()) {
+            running.orders.update(|orders| orders.append(&mut running.new_orders));
+        }
     }
 }

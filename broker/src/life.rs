@@ -116,7 +116,7 @@ impl Broker {
                 }
             }
             let (offset, is_active) = (image.offset, image.is_active(me));
-            reconciler.apply(image, &changes, recovered);
+            reconciler.apply(image, &changes, recovered).await;
             self.update_groups(&changes);
             if is_active && !self.is_ready.get() {
                 self.is_ready.set(true);

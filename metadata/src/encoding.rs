@@ -6,15 +6,11 @@ use bytes::Bytes;
 use prost::Message;
 use protocol::messages::FeatureRange;
 use protocol::node::AdvertisedListener;
-use protocol::{
-    Address, BrokerEpoch, BrokerId, LeaderEpoch, PartitionEpoch, PartitionId, Uuid,
-    check_topic_name,
-};
+use protocol::{Address, BrokerEpoch, BrokerId, Uuid, check_topic_name};
 
+use crate::partitions::{Reader, Writer};
 use crate::stored::*;
-use crate::{
-    Broker, BrokerState, Cluster, Image, MetadataError, Partition, Record, RecordBatch, Scope,
-};
+use crate::{Broker, BrokerState, Cluster, Image, MetadataError, Record, RecordBatch, Scope};
 
 const CLUSTER_SCOPE: u32 = 0;
 const TOPIC_SCOPE: u32 = 1;
@@ -32,53 +28,38 @@ impl From<StoredUuid> for Uuid {
     }
 }
 
-fn store(record: &Record) -> StoredRecord {
-    let ids = |ids: &[BrokerId]| ids.iter().map(|id| id.0).collect();
+fn store(record: &Record, partitions: &mut Writer) -> StoredRecord {
     let kind = match record {
         Record::Cluster(cluster) => {
             Kind::Cluster(Named { uuid: cluster.origin.into(), name: cluster.id.clone() })
         }
-        Record::Broker(broker) => Kind::Broker(store_broker(broker)),
+        Record::Broker(broker) => Kind::Broker(store_broker(broker).into()),
         Record::Topic { id, name } => {
             Kind::Topic(Named { uuid: (*id).into(), name: name.to_string() })
         }
         Record::RemoveTopic(id) => Kind::RemoveTopic((*id).into()),
-        Record::Partition { id, state } => Kind::Partition(StoredPartition {
-            topic: id.topic.into(),
-            index: id.index,
-            replicas: ids(&state.replicas),
-            isr: ids(&state.isr),
-            elr: ids(&state.elr),
-            leader: state.leader.0,
-            last_known_leader: state.last_known_leader.0,
-            leader_epoch: state.leader_epoch.0,
-            partition_epoch: state.partition_epoch.0,
-            is_recovering: state.is_recovering,
-            once_complete: ids(&state.once_complete),
-            adding: ids(&state.adding),
-            removing: ids(&state.removing),
-            successor: state.successor.is_some().then_some(state.successor.0),
-            offline: ids(&state.offline),
-        }),
+        Record::Partition { id, state } => Kind::Partition(partitions.write(*id, state)),
         Record::Setting { scope, key, value } => {
             let (scope, topic, broker) = match *scope {
                 Scope::Cluster => (CLUSTER_SCOPE, None, 0),
                 Scope::Broker(id) => (BROKER_SCOPE, None, id.0),
                 Scope::Topic(id) => (TOPIC_SCOPE, Some(id.into()), 0),
             };
-            Kind::Setting(StoredSetting {
+            Kind::Setting(Box::new(StoredSetting {
                 scope,
                 topic,
                 key: key.clone(),
                 value: value.clone(),
                 broker,
-            })
+            }))
         }
-        Record::GroupSetting { group, key, value } => Kind::GroupSetting(StoredGroupSetting {
-            group: group.clone(),
-            key: key.clone(),
-            value: value.clone(),
-        }),
+        Record::GroupSetting { group, key, value } => {
+            Kind::GroupSetting(Box::new(StoredGroupSetting {
+                group: group.clone(),
+                key: key.clone(),
+                value: value.clone(),
+            }))
+        }
         Record::RemoveBroker(id) => Kind::RemoveBroker(id.0),
         Record::Feature { name, level, epoch } => Kind::Feature(StoredFeature {
             name: name.clone(),
@@ -114,13 +95,12 @@ fn store_broker(broker: &Broker) -> StoredBroker {
     }
 }
 
-fn load(record: StoredRecord) -> Result<Record, MetadataError> {
-    let ids = |ids: Vec<i32>| ids.into_iter().map(BrokerId).collect();
+fn load(record: StoredRecord, partitions: &mut Reader) -> Result<Record, MetadataError> {
     Ok(match record.kind.ok_or(MetadataError::FromNewerRelease)? {
         Kind::Cluster(named) => {
             Record::Cluster(Cluster { id: named.name, origin: named.uuid.into() })
         }
-        Kind::Broker(broker) => Record::Broker(Arc::new(load_broker(broker)?)),
+        Kind::Broker(broker) => Record::Broker(Arc::new(load_broker(*broker)?)),
         Kind::Topic(named) => {
             // The name becomes part of a path.
             check_topic_name(&named.name)
@@ -128,25 +108,9 @@ fn load(record: StoredRecord) -> Result<Record, MetadataError> {
             Record::Topic { id: named.uuid.into(), name: named.name.into() }
         }
         Kind::RemoveTopic(id) => Record::RemoveTopic(id.into()),
-        Kind::Partition(stored) => Record::Partition {
-            id: PartitionId { topic: stored.topic.into(), index: stored.index },
-            state: Arc::new(Partition {
-                replicas: ids(stored.replicas),
-                isr: ids(stored.isr),
-                elr: ids(stored.elr),
-                leader: BrokerId(stored.leader),
-                last_known_leader: BrokerId(stored.last_known_leader),
-                leader_epoch: LeaderEpoch(stored.leader_epoch),
-                partition_epoch: PartitionEpoch(stored.partition_epoch),
-                is_recovering: stored.is_recovering,
-                once_complete: ids(stored.once_complete),
-                adding: ids(stored.adding),
-                removing: ids(stored.removing),
-                successor: stored.successor.map(BrokerId).unwrap_or_default(),
-                offline: ids(stored.offline),
-            }),
-        },
-        Kind::Setting(StoredSetting { scope, topic, key, value, broker }) => {
+        Kind::Partition(bytes) => partitions.read(&bytes)?,
+        Kind::Setting(setting) => {
+            let StoredSetting { scope, topic, key, value, broker } = *setting;
             let scope = match (scope, topic) {
                 (CLUSTER_SCOPE, None) => Scope::Cluster,
                 (BROKER_SCOPE, None) => Scope::Broker(BrokerId(broker)),
@@ -155,7 +119,8 @@ fn load(record: StoredRecord) -> Result<Record, MetadataError> {
             };
             Record::Setting { scope, key, value }
         }
-        Kind::GroupSetting(StoredGroupSetting { group, key, value }) => {
+        Kind::GroupSetting(setting) => {
+            let StoredGroupSetting { group, key, value } = *setting;
             Record::GroupSetting { group, key, value }
         }
         Kind::RemoveBroker(id) => Record::RemoveBroker(BrokerId(id)),
@@ -192,7 +157,19 @@ fn load_broker(stored: StoredBroker) -> Result<Broker, MetadataError> {
 }
 
 fn encode(offset: u64, nonce: u64, records: &[Record]) -> Bytes {
-    Stored { offset, nonce, records: records.iter().map(store).collect() }.encode_to_vec().into()
+    let mut partitions = Writer::default();
+    let records = records.iter().map(|record| store(record, &mut partitions)).collect();
+    Stored { offset, nonce, records }.encode_to_vec().into()
+}
+
+/// From one copy, which the partitions' bytes can then share.
+fn decode(bytes: &[u8]) -> Result<Stored, MetadataError> {
+    Ok(Stored::decode(Bytes::copy_from_slice(bytes))?)
+}
+
+fn load_all(records: Vec<StoredRecord>) -> impl Iterator<Item = Result<Record, MetadataError>> {
+    let mut partitions = Reader::default();
+    records.into_iter().map(move |record| load(record, &mut partitions))
 }
 
 impl RecordBatch {
@@ -201,8 +178,8 @@ impl RecordBatch {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, MetadataError> {
-        let Stored { offset, nonce, records } = Stored::decode(bytes)?;
-        let records = records.into_iter().map(load).collect::<Result<_, _>>()?;
+        let Stored { offset, nonce, records } = decode(bytes)?;
+        let records = load_all(records).collect::<Result<_, _>>()?;
         Ok(Self { base_offset: offset, nonce, records })
     }
 }
@@ -213,9 +190,9 @@ impl Image {
     }
 
     pub fn from_snapshot(bytes: &[u8]) -> Result<Self, MetadataError> {
-        let Stored { offset, records, .. } = Stored::decode(bytes)?;
+        let Stored { offset, records, .. } = decode(bytes)?;
         let mut image = Self::default();
-        records.into_iter().try_for_each(|record| image.apply(load(record)?))?;
+        load_all(records).try_for_each(|record| image.apply(record?))?;
         image.offset = offset;
         Ok(image)
     }

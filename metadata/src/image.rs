@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use imbl::{OrdMap, Vector};
+use imbl::{OrdMap, OrdSet, Vector};
 use protocol::features::ELR_VERSION;
 use protocol::messages::{FeatureRange, FinalizedFeature};
 use protocol::node::AdvertisedListener;
@@ -26,6 +26,7 @@ pub struct Image {
     pub topic_ids: OrdMap<Arc<str>, TopicId>,
     /// The names that hold a '.', by their form with '_' in its place.
     dotted_names: OrdMap<String, Arc<str>>,
+    leaderless: OrdSet<PartitionId>,
     /// Defaults for every broker.
     pub cluster_settings: Arc<Overrides>,
     pub broker_settings: OrdMap<BrokerId, Arc<Overrides>>,
@@ -82,6 +83,8 @@ pub struct Topic {
     pub name: Arc<str>,
     pub settings: Arc<Overrides>,
     pub partitions: Vector<Arc<Partition>>,
+    /// How many of them are not led by their preferred replica.
+    displaced: usize,
 }
 
 impl Topic {
@@ -91,6 +94,10 @@ impl Topic {
 
     pub fn each_partition(&self) -> impl Iterator<Item = (PartitionId, &Arc<Partition>)> {
         (0..).map(|index| PartitionId { topic: self.id, index }).zip(&self.partitions)
+    }
+
+    pub fn is_balanced(&self) -> bool {
+        self.displaced == 0
     }
 
     pub fn is_internal(&self) -> bool {
@@ -128,6 +135,10 @@ pub struct Partition {
 }
 
 impl Partition {
+    pub fn has_preferred_leader(&self) -> bool {
+        self.replicas.first() == Some(&self.leader)
+    }
+
     pub fn is_reassigning(&self) -> bool {
         !(self.adding.is_empty() && self.removing.is_empty())
     }
@@ -154,6 +165,10 @@ impl Image {
     pub fn partition(&self, id: PartitionId) -> Option<(&Topic, &Arc<Partition>)> {
         let topic = self.topics.get(&id.topic)?;
         Some((topic, topic.partition(id.index)?))
+    }
+
+    pub fn leaderless(&self) -> impl Iterator<Item = (PartitionId, &Topic, &Arc<Partition>)> {
+        self.leaderless.iter().filter_map(|&id| self.partition(id).map(|it| (id, it.0, it.1)))
     }
 
     /// For a client's request, which names a topic and is told what is missing.
@@ -228,22 +243,24 @@ impl Image {
                 if name.contains('.') {
                     self.dotted_names.insert(name.replace('.', "_"), name.clone());
                 }
-                let topic = Topic { id, name, settings: Arc::default(), partitions: Vector::new() };
+                let topic = Topic {
+                    id,
+                    name,
+                    settings: Arc::default(),
+                    partitions: Vector::new(),
+                    displaced: 0,
+                };
                 self.topics.insert(id, topic);
             }
             Record::RemoveTopic(id) => {
                 let topic = self.topics.remove(&id).ok_or(MetadataError::UnknownTopic(id))?;
                 self.topic_ids.remove(&topic.name);
+                for (id, _) in topic.each_partition().filter(|(_, it)| !it.leader.is_some()) {
+                    self.leaderless.remove(&id);
+                }
                 self.dotted_names.remove(&topic.name.replace('.', "_"));
             }
-            Record::Partition { id, state } => {
-                let partitions = &mut self.topic_mut(id.topic)?.partitions;
-                match usize::try_from(id.index) {
-                    Ok(index) if index < partitions.len() => partitions[index] = state,
-                    Ok(index) if index == partitions.len() => partitions.push_back(state),
-                    _ => return Err(MetadataError::Malformed("a partition index skips ahead")),
-                }
-            }
+            Record::Partition { id, state } => self.set_partition(id, state)?,
             Record::Setting { scope, key, value } => {
                 let settings = Arc::make_mut(match scope {
                     Scope::Cluster => &mut self.cluster_settings,
@@ -276,6 +293,31 @@ impl Image {
             Record::NextProducerId(next) => self.next_producer_id = next,
         }
         self.offset = self.offset.saturating_add(1);
+        Ok(())
+    }
+
+    fn set_partition(
+        &mut self,
+        id: PartitionId,
+        state: Arc<Partition>,
+    ) -> Result<(), MetadataError> {
+        let Topic { partitions, displaced, .. } = self.topic_mut(id.topic)?;
+        let (has_leader, is_displaced) = (state.leader.is_some(), !state.has_preferred_leader());
+        let old = match usize::try_from(id.index) {
+            Ok(index) if index < partitions.len() => Some(partitions.set(index, state)),
+            Ok(index) if index == partitions.len() => {
+                partitions.push_back(state);
+                None
+            }
+            _ => return Err(MetadataError::Malformed("a partition index skips ahead")),
+        };
+        *displaced += usize::from(is_displaced);
+        *displaced -= usize::from(old.as_ref().is_some_and(|old| !old.has_preferred_leader()));
+        if !has_leader {
+            self.leaderless.insert(id);
+        } else if old.is_some_and(|old| !old.leader.is_some()) {
+            self.leaderless.remove(&id);
+        }
         Ok(())
     }
 

@@ -5,11 +5,14 @@
 mod describe;
 mod encoding;
 mod image;
+mod memo;
+mod partitions;
 mod record;
 pub mod settings;
 mod stored;
 
 pub use image::{Broker, BrokerState, Cluster, Image, Partition, Topic, is_internal_topic};
+pub use memo::Memo;
 pub use record::{Changes, Record, RecordBatch, Scope};
 
 #[derive(Debug, thiserror::Error)]

@@ -63,6 +63,7 @@ pub struct RecordBatch {
 /// Which partitions a run of records may have affected, so that work follows what changed.
 #[derive(Debug, Default)]
 pub struct Changes {
+    /// Any may have been affected, and the lists below are incomplete.
     pub everything: bool,
     /// Removed, or with new settings.
     pub topics: BTreeSet<TopicId>,
@@ -80,6 +81,7 @@ impl Changes {
             Record::RemoveTopic(id) | Record::Setting { scope: Scope::Topic(id), .. } => {
                 self.topics.insert(*id);
             }
+            Record::Partition { .. } if self.everything => {}
             Record::Partition { id, .. } => drop(self.partitions.insert(*id)),
             Record::Cluster(_)
             | Record::Topic { .. }

@@ -1,5 +1,6 @@
 //! The metadata as protocol buffers, on disk and between nodes. Tags are permanent.
 
+use bytes::Bytes;
 use prost::{Message, Oneof};
 
 /// A batch, with its base offset, or a snapshot, with its image's offset.
@@ -24,15 +25,16 @@ pub enum Kind {
     #[prost(message, tag = "1")]
     Cluster(Named),
     #[prost(message, tag = "2")]
-    Broker(StoredBroker),
+    Broker(Box<StoredBroker>),
     #[prost(message, tag = "3")]
     Topic(Named),
     #[prost(message, tag = "4")]
     RemoveTopic(StoredUuid),
-    #[prost(message, tag = "5")]
-    Partition(StoredPartition),
+    /// One message, with the fields of [`StoredPlace`] and of [`StoredState`].
+    #[prost(bytes, tag = "5")]
+    Partition(Bytes),
     #[prost(message, tag = "6")]
-    Setting(StoredSetting),
+    Setting(Box<StoredSetting>),
     #[prost(int64, tag = "7")]
     NextProducerId(i64),
     #[prost(int32, tag = "8")]
@@ -40,7 +42,7 @@ pub enum Kind {
     #[prost(message, tag = "9")]
     Feature(StoredFeature),
     #[prost(message, tag = "10")]
-    GroupSetting(StoredGroupSetting),
+    GroupSetting(Box<StoredGroupSetting>),
 }
 
 #[derive(Message)]
@@ -120,11 +122,15 @@ pub struct StoredListener {
 }
 
 #[derive(Message)]
-pub struct StoredPartition {
+pub struct StoredPlace {
     #[prost(message, required, tag = "1")]
     pub topic: StoredUuid,
     #[prost(int32, tag = "2")]
     pub index: i32,
+}
+
+#[derive(Message)]
+pub struct StoredState {
     #[prost(int32, repeated, tag = "3")]
     pub replicas: Vec<i32>,
     #[prost(int32, repeated, tag = "4")]

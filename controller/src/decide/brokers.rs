@@ -86,10 +86,12 @@ impl Draft {
     pub fn unfence(&mut self, id: BrokerId) {
         if self.set_state(id, BrokerState::Active) {
             self.note(format!("unfenced broker {id}"));
-            self.revise_all(format!("broker {id} returned"), Occasion::Routine, |_, partition| {
-                (!partition.leader.is_some() && partition.replicas.contains(&id))
-                    .then(|| partition.clone())
-            });
+            let (image, cause) = (self.image.clone(), format!("broker {id} returned").into());
+            for (partition, _, state) in image.leaderless() {
+                if state.replicas.contains(&id) {
+                    self.revise(partition, Partition::clone(state), Occasion::Routine, &cause);
+                }
+            }
         }
     }
 

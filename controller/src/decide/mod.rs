@@ -21,12 +21,13 @@ use std::sync::Arc;
 
 use host::Random;
 use metadata::settings::{NodeConfig, TopicConfig};
-use metadata::{Cluster, Image, Partition, Record, Topic};
+use metadata::{Cluster, Image, Memo, Partition, Record, Topic};
 use protocol::features::METADATA_VERSION;
 use protocol::node::{AllocateProducerIds, ProducerIdBlock};
-use protocol::{BrokerEpoch, BrokerId, ErrorCode, PartitionId, Uuid};
+use protocol::{BrokerEpoch, BrokerId, ErrorCode, PartitionId, TopicId, Uuid};
 
-use election::{Occasion, Standing};
+use election::{Election, Occasion, Standing};
+use note::Change;
 pub use note::Note;
 
 const USUAL_RECORD_BYTES: usize = 64;
@@ -42,11 +43,32 @@ pub struct Draft {
     pub notes: Vec<Note>,
     config: Arc<NodeConfig>,
     random: Arc<dyn Random>,
+    shortcuts: Shortcuts,
+}
+
+/// What holds for partition after partition, until a record of another kind.
+#[derive(Default)]
+struct Shortcuts {
+    min_isr: Option<(TopicId, i32)>,
+    revisions: Memo<Revision>,
+}
+
+struct Revision {
+    asked: (Partition, Occasion, i32),
+    outcome: Option<(Arc<Partition>, Option<Election>)>,
 }
 
 impl Draft {
     pub fn new(image: Image, config: Arc<NodeConfig>, random: Arc<dyn Random>) -> Self {
-        Self { image, records: Vec::new(), approximate_bytes: 0, notes: Vec::new(), config, random }
+        Self {
+            image,
+            records: Vec::new(),
+            approximate_bytes: 0,
+            notes: Vec::new(),
+            config,
+            random,
+            shortcuts: Shortcuts::default(),
+        }
     }
 
     fn push(&mut self, record: Record) {
@@ -58,6 +80,9 @@ impl Draft {
         self.approximate_bytes += USUAL_RECORD_BYTES;
         if let Record::Setting { value: Some(value), .. } = &record {
             self.approximate_bytes += value.len();
+        }
+        if !matches!(record, Record::Partition { .. }) {
+            self.shortcuts = Shortcuts::default();
         }
         self.records.push(record);
     }
@@ -84,38 +109,30 @@ impl Draft {
 
     /// Moves a partition to `wanted`, with the leader and the ELR that follow from that.
     fn revise(&mut self, id: PartitionId, wanted: Partition, occasion: Occasion, cause: &Arc<str>) {
-        let Some(topic) = self.image.topics.get(&id.topic) else { return };
-        let min_isr = self.topic_config(topic).min_insync_replicas;
-        self.revise_under(min_isr, id, wanted, occasion, cause);
-    }
-
-    fn revise_under(
-        &mut self,
-        configured_min_isr: i32,
-        id: PartitionId,
-        wanted: Partition,
-        occasion: Occasion,
-        cause: &Arc<str>,
-    ) {
         let Some((topic, old)) = self.image.partition(id) else { return };
-        let standing = Standing {
-            configured_min_isr,
-            has_elr: self.image.has_elr(),
-            is_active: &|broker| self.image.is_active(broker),
-        };
-        let Some((new, election)) = election::revise(old, wanted, occasion, &standing) else {
-            return;
-        };
-        let (topic, old, new) = (topic.name.clone(), old.clone(), Arc::new(new));
-        self.push(Record::Partition { id, state: new.clone() });
-        self.notes.push(Note::Partition {
-            topic,
-            index: id.index,
-            old,
-            new,
-            election,
-            cause: cause.clone(),
+        let Shortcuts { min_isr, revisions } = &mut self.shortcuts;
+        min_isr.take_if(|(of, _)| *of != id.topic);
+        let &mut (_, configured_min_isr) = min_isr.get_or_insert_with(|| {
+            (id.topic, self.image.layers(&self.config).min_insync_replicas(&topic.settings))
         });
+        let asked = (wanted, occasion, configured_min_isr);
+        let outcome = match revisions.get(old, |known| known.asked == asked) {
+            Some(known) => known.outcome.clone(),
+            None => {
+                let standing = Standing {
+                    configured_min_isr,
+                    has_elr: self.image.has_elr(),
+                    is_active: &|broker| self.image.is_active(broker),
+                };
+                let outcome = election::revise(old, asked.0.clone(), occasion, &standing);
+                let outcome = outcome.map(|(new, election)| (Arc::new(new), election));
+                revisions.insert(old, Revision { asked, outcome }).outcome.clone()
+            }
+        };
+        let Some((new, election)) = outcome else { return };
+        let change = Change { topic: &topic.name, old, new: &new, election, cause };
+        change.note(id.index, &mut self.notes);
+        self.push(Record::Partition { id, state: new });
     }
 
     /// Revises each partition for which `wanted` has something.
@@ -125,14 +142,21 @@ impl Draft {
         occasion: Occasion,
         wanted: impl Fn(&Topic, &Partition) -> Option<Partition>,
     ) {
+        self.revise_among(self.image.topics.clone().values(), cause, occasion, wanted);
+    }
+
+    fn revise_among<'a>(
+        &mut self,
+        topics: impl Iterator<Item = &'a Topic>,
+        cause: String,
+        occasion: Occasion,
+        wanted: impl Fn(&Topic, &Partition) -> Option<Partition>,
+    ) {
         let cause = cause.into();
-        for topic in self.image.topics.clone().values() {
-            let mut min_isr = None;
+        for topic in topics {
             for (id, partition) in topic.each_partition() {
                 if let Some(wanted) = wanted(topic, partition) {
-                    let min_isr = *min_isr
-                        .get_or_insert_with(|| self.topic_config(topic).min_insync_replicas);
-                    self.revise_under(min_isr, id, wanted, occasion, &cause);
+                    self.revise(id, wanted, occasion, &cause);
                 }
             }
         }

@@ -43,11 +43,10 @@ impl Draft {
 
     pub fn rebalance(&mut self) {
         let (image, left) = (self.image.clone(), std::cell::Cell::new(MAX_REBALANCED_PARTITIONS));
-        self.revise_all("it is the preferred replica".to_owned(), Occasion::Routine, |_, state| {
-            if state.replicas.first() == Some(&state.leader)
-                || state.is_reassigning()
-                || state.successor.is_some()
-            {
+        let topics = image.topics.values().filter(|topic| !topic.is_balanced());
+        let cause = "it is the preferred replica".to_owned();
+        self.revise_among(topics, cause, Occasion::Routine, |_, state| {
+            if state.has_preferred_leader() || state.is_reassigning() || state.successor.is_some() {
                 return None;
             }
             let successor = check_preferred(&image, state).ok()?;

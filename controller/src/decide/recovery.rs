@@ -1,5 +1,7 @@
 //! Electing when no replica is known to be complete: ask them all, and take the longest log.
 
+use std::collections::BTreeMap;
+
 use metadata::Partition;
 use protocol::messages::EpochEnd;
 use protocol::node::{EpochHistory, IsrMember, Leaderless, SurveyedLog};
@@ -24,18 +26,11 @@ pub enum Patience {
 impl Draft {
     /// The leaderless partitions that will not get a leader just by a broker's return.
     pub fn recoverable(&self) -> Vec<Leaderless> {
-        let mut found = Vec::new();
-        for topic in self.image.topics.values() {
-            let mut allows_unclean = None;
-            for (partition, state) in
-                topic.each_partition().filter(|(_, state)| !state.leader.is_some())
-            {
-                if has_no_seats(state)
-                    || *allows_unclean
-                        .get_or_insert_with(|| self.topic_config(topic).unclean_leader_election)
-                {
-                    found.push(Leaderless { partition, leader_epoch: state.leader_epoch });
-                }
+        let (mut found, mut allows_unclean) = (Vec::new(), BTreeMap::new());
+        for (partition, topic, state) in self.image.leaderless() {
+            let look_up = || self.topic_config(topic).unclean_leader_election;
+            if has_no_seats(state) || *allows_unclean.entry(topic.id).or_insert_with(look_up) {
+                found.push(Leaderless { partition, leader_epoch: state.leader_epoch });
             }
         }
         found

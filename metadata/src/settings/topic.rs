@@ -61,6 +61,13 @@ impl Layers<'_> {
         value.and_then(|text| text.parse().ok()).unwrap_or(usize::MAX)
     }
 
+    pub fn min_insync_replicas(&self, topic: &Overrides) -> i32 {
+        let value = self.topic_value(topic, TOPIC.row("min.insync.replicas"));
+        value
+            .and_then(|text| text.parse().ok())
+            .expect("the table gives this key a numeric default")
+    }
+
     pub fn topic_config(&self, topic: &Overrides) -> TopicConfig {
         let text = |name| self.topic_value(topic, TOPIC.row(name)).unwrap_or_default();
         let optional = |name| text(name).parse::<i64>().ok();
@@ -93,7 +100,7 @@ impl Layers<'_> {
                 max_future_ms: number("message.timestamp.after.max.ms"),
                 needs_keys: has_policy("compact"),
             },
-            min_insync_replicas: number("min.insync.replicas") as i32,
+            min_insync_replicas: self.min_insync_replicas(topic),
             unclean_leader_election: text("unclean.leader.election.enable") == "true",
             segment_bytes: segment_bytes as u64,
             segment_ms: number("segment.ms"),
