@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use futures_util::StreamExt;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant as _, RaftMetrics, ServerState};
-use tokio::time::{Instant, sleep};
+use protocol::node::SurveyVoter;
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tracing::info;
 
 use super::raft::{self, Types};
@@ -73,7 +75,24 @@ pub async fn send_heartbeats(voter: Arc<Voter>) {
         if voter.raft.trigger().heartbeat().await.is_err() {
             return;
         }
-        sleep(voter.host.until_tick(voter.timing.heartbeat)).await;
+        let next_at = Instant::now() + voter.host.until_tick(voter.timing.heartbeat);
+        if let Some(term) = voter.seat.read(|seat| seat.lagging_term(Instant::now())) {
+            let _ = timeout_at(next_at, reach_majority(&voter, term)).await;
+        }
+        sleep_until(next_at).await;
+    }
+}
+
+/// Tells followers that wait for their disks from followers that are gone. Turning inactive for the
+/// former would fail the change that they are syncing, which is then sent again and meets itself.
+async fn reach_majority(voter: &Voter, term: u64) {
+    let (request, asked_at) = (SurveyVoter { from: voter.id }, Instant::now());
+    let (mut replies, mut reached) = (voter.peers.ask_all(&request), vec![voter.id]);
+    while let Some((id, reply)) = replies.next().await {
+        reached.extend(reply.is_ok_and(|status| status.term == term).then_some(id));
+        if voter.peers.is_quorum(&reached) {
+            return voter.update(|seat, _| seat.reach(term, asked_at));
+        }
     }
 }
 

@@ -86,7 +86,17 @@ pub struct Progress {
 
 struct Lead {
     majority_at: Instant,
+    /// When a majority last answered a question that needs no disk.
+    reached_at: Instant,
     is_active: bool,
+}
+
+impl Lead {
+    /// Slow disks are borne for a little less than the lease under which openraft takes writes.
+    fn lease_end(&self, lease: Duration) -> Instant {
+        let borne_until = self.majority_at + lease * (LONGEST_VOTE_LEASES - 1);
+        (self.majority_at.max(self.reached_at) + lease).min(borne_until)
+    }
 }
 
 /// Among candidates that ask at once, the greater is preferred.
@@ -173,8 +183,24 @@ impl Seat {
     }
 
     pub fn is_cut_off(&self, now: Instant) -> bool {
-        let limit = self.timing.lease * CUT_OFF_LEASES;
-        self.lead.as_ref().is_some_and(|lead| now >= lead.majority_at + limit)
+        let lease = self.timing.lease;
+        let cut_off_at = |lead: &Lead| lead.lease_end(lease) + lease * (CUT_OFF_LEASES - 1);
+        self.lead.as_ref().is_some_and(|lead| now >= cut_off_at(lead))
+    }
+
+    /// The term, if this leader is active and its heartbeats are answered late. Followers answer
+    /// only between syncs.
+    pub fn lagging_term(&self, now: Instant) -> Option<u64> {
+        let is_late =
+            |lead: &&Lead| lead.is_active && now >= lead.majority_at + self.timing.lease / 3;
+        self.lead.as_ref().filter(is_late).map(|_| self.term)
+    }
+
+    /// A majority was still in `term` after `asked_at`.
+    pub fn reach(&mut self, term: u64, asked_at: Instant) {
+        if let Some(lead) = self.lead.as_mut().filter(|_| term == self.term) {
+            lead.reached_at = asked_at;
+        }
     }
 
     /// Takes in Raft's state. True if this voter has just been elected.
@@ -189,7 +215,8 @@ impl Seat {
         self.followed.take_if(|(reign, _)| reign.term < term);
         let Some(progress) = progress else { return false };
         let is_new = self.lead.is_none();
-        let lead = self.lead.get_or_insert(Lead { majority_at: now, is_active: false });
+        let lead =
+            self.lead.get_or_insert(Lead { majority_at: now, reached_at: now, is_active: false });
         lead.majority_at = lead.majority_at.max(progress.majority_at.unwrap_or(lead.majority_at));
         // Proposals that failed while it was inactive may yet commit, so it waits for them too.
         lead.is_active = (lead.is_active && !self.is_handing_over) || progress.has_applied_all;
@@ -200,7 +227,7 @@ impl Seat {
 
     pub fn expire_lease(&mut self, now: Instant) {
         if let Some(lead) = &mut self.lead {
-            lead.is_active &= now < lead.majority_at + self.timing.lease;
+            lead.is_active &= now < lead.lease_end(self.timing.lease);
         }
     }
 
@@ -251,8 +278,7 @@ impl Seat {
         {
             self.lose(reign, Reason::Resigned(reign.leader), now);
         }
-        let leads =
-            self.lead.as_ref().is_some_and(|lead| now < lead.majority_at + self.timing.lease);
+        let leads = self.lead.as_ref().is_some_and(|lead| now < lead.lease_end(self.timing.lease));
         if leads || self.followed.is_some_and(|(_, at)| now < at + self.timing.silence) {
             return false;
         }

@@ -117,3 +117,17 @@ fn a_successor_is_told_once_of_a_silence_that_made_it_stand() {
         assert_eq!(seat.take_silent_predecessor(now + 500 * MS), None);
     }
 }
+
+#[test]
+fn a_leader_bears_with_followers_that_wait_for_their_disks_but_not_for_ever() {
+    let (mut seat, start) = seat();
+    seat.observe(5, Some(Progress { majority_at: Some(start), has_applied_all: true }), start);
+    assert_eq!([199, 200].map(|ms| seat.lagging_term(start + ms * MS)), [None, Some(5)]);
+    for (now_ms, is_active) in [(500, true), (4199, true), (4200, false)] {
+        let now = start + now_ms * MS;
+        seat.reach(5, now);
+        seat.expire_lease(now);
+        assert_eq!((seat.leadership().is_active, seat.is_cut_off(now)), (is_active, false));
+    }
+    assert!(seat.is_cut_off(start + 6000 * MS));
+}

@@ -213,7 +213,7 @@ impl Log {
                 let ballast = self.ballast.clone();
                 is_whole = self.host.blocking(move || ballast.restore()).await.is_ok();
             }
-            sleep(RETRY_INTERVAL).await;
+            sleep(self.host.until_tick(RETRY_INTERVAL)).await;
         }
     }
 }
