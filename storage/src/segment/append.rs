@@ -61,13 +61,14 @@ struct Rate {
 }
 
 impl Rate {
-    /// Changes its mind slowly, since mixing both ways of writing is worse than either.
-    fn count(&mut self, batch_bytes: usize) {
+    /// True if the way of writing must change. That is rare, as mixing both is worse than either.
+    fn count(&mut self, batch_bytes: usize) -> bool {
         self.bytes += batch_bytes;
         self.usual_batch_bytes = (self.usual_batch_bytes * 7 + batch_bytes) / 8;
         let threshold =
             if self.has_large_batches { LARGE_BATCH_BYTES / 2 } else { LARGE_BATCH_BYTES };
-        self.has_large_batches = self.usual_batch_bytes >= threshold;
+        let is_large = self.usual_batch_bytes >= threshold;
+        std::mem::replace(&mut self.has_large_batches, is_large) != is_large
     }
 
     /// How far ahead to reserve: never more than was just written, so a burst wastes little.
@@ -89,7 +90,9 @@ impl Segment {
         }
         self.summary.record(&batch.header);
         (state.summary, state.idle_since_ms) = (self.summary, None);
-        state.writer.rate.count(batch.header.size);
+        if state.writer.rate.count(batch.header.size) {
+            state.writer.ready_bytes = 0;
+        }
         Ok(())
     }
 
@@ -135,7 +138,7 @@ impl SegmentFile {
             self.prepare(state, position + size, config)?;
         }
         let head = batch.header.encode();
-        let uses_mapping = state.writer.uses_mapping && !state.writer.rate.has_large_batches;
+        let uses_mapping = state.writer.uses_mapping;
         if !uses_mapping {
             let file = self.descriptor(state)?;
             if let Err(error) = file.write_pair_at(&head, &batch.payload, position as u64) {
@@ -163,7 +166,9 @@ impl SegmentFile {
         let full = usize::try_from(config.segment_bytes).unwrap_or(usize::MAX).max(needed);
         let mut ready = needed.next_multiple_of(step).min(full);
 
-        let mut uses_mapping = !config.sync_every_append;
+        // Only the mapping needs blocks ahead. Finding them waits for a busy disk, and so does
+        // freeing them, where retention takes a segment that was never written back.
+        let mut uses_mapping = !config.sync_every_append && !state.writer.rate.has_large_batches;
         let reserved = state.writer.reserved_bytes.max(state.summary.size);
         if uses_mapping && ready > reserved {
             uses_mapping =
