@@ -10,6 +10,7 @@ use rustix::process::{
 };
 use tidemark::config::Loaded;
 use tidemark::{Allowance, Node, Stop};
+use tokio::runtime::Builder;
 use tokio::sync::oneshot;
 use tracing::{info, warn};
 
@@ -44,8 +45,15 @@ pub fn run(arguments: Arguments) -> io::Result<()> {
     let loaded = load_settings(arguments.file, arguments.overrides)?;
     // One core is left to Raft, background jobs and the kernel's write-back.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(loaded.config.network_threads.unwrap_or((cores - 1).max(1)))
+    let workers = loaded.config.network_threads.unwrap_or((cores - 1).max(1));
+    // A lone worker has nobody to share tasks with. It takes them strictly in turn, so all the
+    // requests that have come are appended before their followers are served.
+    let mut runtime = match workers {
+        1 => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
+    };
+    let runtime = runtime
+        .worker_threads(workers)
         .thread_name("worker")
         .max_blocking_threads(MAX_BLOCKING_THREADS)
         .enable_all()
