@@ -5,7 +5,9 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use host::Watch;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use host::{BoxFuture, Watch};
 use protocol::node::{ReplicaFetch, ReplicaFetchReply};
 use protocol::{Address, BrokerEpoch, BrokerId, PartitionId};
 use rpc::{CallError, Connection};
@@ -26,6 +28,10 @@ const REPLY_PATIENCE: Duration = Duration::from_secs(15);
 const COMPLAINT_DELAY: Duration = Duration::from_secs(5);
 /// The long poll, and the request that interrupts it.
 const MAX_IN_FLIGHT: i32 = 2;
+/// After a poll that brought nothing, the next waits this many times as long. Any news ends a wait,
+/// so its length decides only how soon a dead connection is noticed.
+const IDLE_WAIT_FACTOR: u32 = 8;
+const MAX_IDLE_WAIT: Duration = Duration::from_secs(4);
 
 /// Partitions to follow from now on, or with `None` to drop.
 pub type Orders = Watch<BTreeMap<PartitionId, Option<Arc<Partition>>>>;
@@ -46,6 +52,8 @@ pub struct Fetcher {
     due: Vec<PartitionId>,
     forgotten: Vec<PartitionId>,
     resting: BTreeSet<(Instant, PartitionId)>,
+    /// Each is due when its records are synced. The others go on meanwhile.
+    syncing: FuturesUnordered<BoxFuture<'static, PartitionId>>,
 }
 
 impl Fetcher {
@@ -67,6 +75,7 @@ impl Fetcher {
             due: Vec::new(),
             forgotten: Vec::new(),
             resting,
+            syncing: FuturesUnordered::new(),
         }
     }
 
@@ -105,16 +114,18 @@ impl Fetcher {
         // The leader's memory of our positions ended with the last connection.
         self.due = self.following.keys().copied().collect();
         self.resting.clear();
-        let (orders, patience) =
-            (self.orders.clone(), self.broker.config.replica_fetch_wait_max + REPLY_PATIENCE);
+        self.syncing.clear();
+        let (orders, usual_wait) = (self.orders.clone(), self.broker.config.replica_fetch_wait_max);
+        let idle_wait = usual_wait.max(MAX_IDLE_WAIT.min(usual_wait * IDLE_WAIT_FACTOR));
+        let mut wait = usual_wait;
         let new_orders = || orders.wait_until(|orders| !orders.is_empty());
         let mut ordered = pin!(new_orders());
-        let mut silence = pin!(sleep(patience));
+        let mut silence = pin!(sleep(wait + REPLY_PATIENCE));
         self.take_orders();
         loop {
             let has_room = connection.in_flight() < MAX_IN_FLIGHT;
             if has_room {
-                let request = self.next_request();
+                let request = self.next_request(wait);
                 if connection.in_flight() == 0
                     || !request.positions.is_empty()
                     || !request.forgotten.is_empty()
@@ -135,14 +146,23 @@ impl Fetcher {
                 }
                 reply = connection.receive::<ReplicaFetch>() => match reply {
                     Ok(reply) => {
-                        if reply.partitions.is_empty() {
+                        // An empty reply may also be that of an interrupted poll.
+                        let is_idle = reply.partitions.is_empty() && connection.in_flight() == 0;
+                        if is_idle {
                             connection.shrink();
                         }
-                        self.absorb(reply).await;
-                        silence.as_mut().reset(Instant::now() + patience);
+                        wait = if is_idle { idle_wait } else { usual_wait };
+                        self.absorb(reply);
+                        silence.as_mut().reset(Instant::now() + wait + REPLY_PATIENCE);
                     }
                     Err(error) => return error,
                 },
+                Some(id) = self.syncing.next() => {
+                    self.due.push(id);
+                    while let Some(Some(id)) = self.syncing.next().now_or_never() {
+                        self.due.push(id);
+                    }
+                }
                 () = async { sleep_until(retry_at.unwrap_or_else(Instant::now)).await }, if retry_at.is_some() => {}
                 () = &mut silence => return CallError::TimedOut,
             }
@@ -160,7 +180,7 @@ impl Fetcher {
         }
     }
 
-    fn next_request(&mut self) -> ReplicaFetch {
+    fn next_request(&mut self, wait: Duration) -> ReplicaFetch {
         while self.resting.first().is_some_and(|&(at, _)| at <= Instant::now()) {
             self.due.extend(self.resting.pop_first().map(|(_, id)| id));
         }
@@ -179,7 +199,7 @@ impl Fetcher {
         ReplicaFetch {
             id: config.node_id,
             epoch: self.epoch,
-            max_wait_ms: config.replica_fetch_wait_max.as_millis() as u32,
+            max_wait_ms: wait.as_millis() as u32,
             max_bytes: config.replica_fetch_response_max_bytes,
             max_partition_bytes: config.replica_fetch_max_bytes,
             forgotten: std::mem::take(&mut self.forgotten),
@@ -194,17 +214,22 @@ impl Fetcher {
         }
     }
 
-    async fn absorb(&mut self, reply: ReplicaFetchReply) {
-        let mut flushes = Vec::new();
+    fn absorb(&mut self, reply: ReplicaFetchReply) {
         for data in reply.partitions {
             let id = data.position.partition;
             let Some(following) = self.following.get_mut(&id) else { continue };
             match following.partition.follow(self.leader, &data) {
                 _ if !data.ends_fetch => {}
-                Followed::Again(flush) => {
-                    flushes.extend(flush.map(|flush| following.partition.sync(flush)));
+                Followed::Again(synced) => {
                     following.backoff = FIRST_BACKOFF;
-                    self.due.push(id);
+                    match synced {
+                        // A replica whose sync fails goes offline, and then has no position.
+                        Some(synced) => self.syncing.push(Box::pin(async move {
+                            let _ = synced.outcome().await;
+                            id
+                        })),
+                        None => self.due.push(id),
+                    }
                 }
                 Followed::Shortly => self.rest(id, None),
                 Followed::Later => {
@@ -214,10 +239,6 @@ impl Fetcher {
                     self.rest(id, Some(FAULT_BACKOFF));
                 }
             }
-        }
-        // The next position is this follower's acknowledgement. A replica that fails has none.
-        for flush in flushes {
-            let _ = flush.await;
         }
     }
 }

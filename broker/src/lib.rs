@@ -4,6 +4,7 @@
 //! partitions in an immutable [`view::View`], and takes only their locks. Syncs, cold reads, cuts and
 //! deletions run off the workers, and never under a partition's lock.
 
+mod alarm;
 mod api;
 mod checkpoints;
 mod cleaner;

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
@@ -56,15 +56,16 @@ impl Watcher {
 
     /// Waits for a mark that is at least this urgent.
     pub async fn marked(&self, least: Urgency) {
-        poll_fn(|context| {
-            let mut marks = self.0.lock();
-            if marks.has_urgent || (least == Urgency::Whenever && !marks.queue.is_empty()) {
-                return Poll::Ready(());
-            }
-            marks.waiter = Some((context.waker().clone(), least));
-            Poll::Pending
-        })
-        .await;
+        poll_fn(|context| self.poll_marked(least, context)).await;
+    }
+
+    pub fn poll_marked(&self, least: Urgency, context: &Context<'_>) -> Poll<()> {
+        let mut marks = self.0.lock();
+        if marks.has_urgent || (least == Urgency::Whenever && !marks.queue.is_empty()) {
+            return Poll::Ready(());
+        }
+        marks.waiter = Some((context.waker().clone(), least));
+        Poll::Pending
     }
 }
 

@@ -69,7 +69,9 @@ impl BrokerSession {
         match self.broker.try_group(request.group_id(), decide).map(|it| it.if_committed()) {
             Ok(Ok(reply)) => responder.now(&reply),
             // Without the request, which costs less to free while it is cached.
-            Ok(Err(decided)) => responder.overlapped(decided.committed_or(R::refuse)),
+            Ok(Err(decided)) => {
+                responder.overlapped(decided.committed_or(self.alarm.clone(), R::refuse))
+            }
             Err(Denial::Refuse(error)) => responder.now(&request.refused(error)),
             Err(Denial::Hold) => {
                 let (broker, client) = (self.broker.clone(), self.client.clone());

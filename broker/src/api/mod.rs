@@ -45,6 +45,7 @@ use rpc::{Outcome, Responder, Route, Serve, Session, route};
 pub use fetch::FetchSessions;
 
 use crate::Broker;
+use crate::alarm::Alarm;
 
 /// A client that comes during start-up waits this long, and is then sent to try another broker.
 const START_UP_HOLD: Duration = Duration::from_secs(2);
@@ -55,13 +56,15 @@ pub struct BrokerSession {
     listener: Arc<str>,
     client: for_group::Client,
     is_admitted: bool,
+    alarm: Alarm,
     /// Set if a follower is at the other end.
     follower: Option<Arc<replica_fetch::Stream>>,
 }
 
 impl BrokerSession {
     pub(crate) fn new(broker: Arc<Broker>, listener: Arc<str>) -> Self {
-        Self { broker, listener, client: Default::default(), is_admitted: false, follower: None }
+        let (client, alarm) = Default::default();
+        Self { broker, listener, client, alarm, is_admitted: false, follower: None }
     }
 }
 

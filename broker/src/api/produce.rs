@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use host::BoxFuture;
 use metadata::is_internal_topic;
 use protocol::messages::{ProduceReply, ProduceRequest, ProducedPartition, ProducedTopic};
 use protocol::records::{Batch, BatchHeader, Rejection, Validator};
@@ -14,7 +13,8 @@ use tokio::time::{Instant, timeout_at};
 use super::limits::names_too_many;
 use super::{BrokerSession, millis};
 use crate::Broker;
-use crate::partition::{Append, Denial, Partition};
+use crate::alarm::Alarm;
+use crate::partition::{Append, Denial, Partition, Synced};
 use crate::view::Hosted;
 
 const ACKS_ALL: i16 = -1;
@@ -34,7 +34,7 @@ struct Place {
 struct Wait {
     place: Place,
     partition: Arc<Partition>,
-    flush: Option<BoxFuture<'static, Result<(), ErrorCode>>>,
+    synced: Option<Synced>,
     /// For acks=all: what the watermark must reach, and in which epoch.
     commit: Option<(LeaderEpoch, Offset)>,
 }
@@ -71,9 +71,13 @@ impl Serve<ProduceRequest> for BrokerSession {
         if !is_held && production.waits.is_empty() {
             return Outcome::Now(production.answer(responder));
         }
-        let deadline = Instant::now() + patience;
+        let (alarm, deadline) = (self.alarm.clone(), Instant::now() + patience);
         let answer = Box::pin(async move {
-            production.finish(deadline).await;
+            if is_held {
+                // Boxed, as it is rare and would make every waiting request larger.
+                Box::pin(production.append_held(deadline)).await;
+            }
+            production.await_safety(&alarm, deadline).await;
             production.answer(responder)
         });
         // The next request must not overtake a batch that is not yet in the log.
@@ -163,13 +167,13 @@ impl Production {
             entry.log_append_time_ms = appended.max_timestamp;
         }
         let commit = (self.acks == ACKS_ALL).then_some((appended.epoch, appended.end));
-        let flush = appended.flush.map(|flush| Box::pin(partition.sync(flush)) as BoxFuture<'_, _>);
-        if commit.is_some() || flush.is_some() {
-            self.waits.push(Wait { place, partition: partition.clone(), flush, commit });
+        if commit.is_some() || appended.synced.is_some() {
+            let (partition, synced) = (partition.clone(), appended.synced);
+            self.waits.push(Wait { place, partition, synced, commit });
         }
     }
 
-    async fn finish(&mut self, deadline: Instant) {
+    async fn append_held(&mut self, deadline: Instant) {
         while !self.held.is_empty() {
             for (place, hosted, records) in std::mem::take(&mut self.held) {
                 if timeout_at(deadline, hosted.partition.admits_appends()).await.is_err() {
@@ -186,10 +190,13 @@ impl Production {
                 }
             }
         }
-        for Wait { place, partition, flush, commit } in std::mem::take(&mut self.waits) {
+    }
+
+    async fn await_safety(&mut self, alarm: &Alarm, deadline: Instant) {
+        for Wait { place, partition, synced, commit } in std::mem::take(&mut self.waits) {
             let safe = async {
-                if let Some(flush) = flush
-                    && let Err(code) = flush.await
+                if let Some(synced) = synced
+                    && let Err(code) = synced.outcome().await
                 {
                     return code;
                 }
@@ -199,7 +206,7 @@ impl Production {
                 }
             };
             self.entry(place).error =
-                timeout_at(deadline, safe).await.unwrap_or(ErrorCode::REQUEST_TIMED_OUT);
+                alarm.within(deadline, safe).await.unwrap_or(ErrorCode::REQUEST_TIMED_OUT);
         }
     }
 

@@ -1,8 +1,8 @@
 //! The leader's end of a follower's fetch stream. [`ReplicaFetch`] describes it.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::pin::pin;
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use host::BoxFuture;
@@ -12,14 +12,17 @@ use protocol::{ErrorCode, LeaderEpoch, Offset, PartitionId};
 use replication::Verdict;
 use rpc::{Outcome, Responder, Serve};
 use storage::{Read, Slice};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::BrokerSession;
 use crate::Broker;
+use crate::alarm::Alarm;
 use crate::partition::{Audience, FollowerRead, Subscription};
 use crate::view::View;
 use crate::watcher::{Slots, Urgency};
 
+/// Under way at once for one stream.
+const MAX_COLD_READS: usize = 8;
 /// For this long, news of the watermark waits for records to ride with. Under steady writes that
 /// halves the round trips.
 const WATERMARK_LINGER: Duration = Duration::from_millis(25);
@@ -33,6 +36,8 @@ struct State {
     /// Only the latest may wait.
     requests: u64,
     marked: Vec<usize>,
+    /// The slots that wait for the disk, oldest first. No reply waits for them.
+    cold: VecDeque<usize>,
 }
 
 #[derive(Default)]
@@ -42,6 +47,13 @@ struct Entry {
     subscription: Option<Subscription>,
     /// The watermark and the log's start, as the follower last took them, and in which epoch.
     told: Option<(LeaderEpoch, Offset, Offset)>,
+    cold: Option<Box<Cold>>,
+}
+
+/// An answer that lacks only its records. The read starts when it is first polled.
+struct Cold {
+    data: ReplicaData,
+    read: BoxFuture<'static, Result<Slice, ErrorCode>>,
 }
 
 /// The reply to one request, as it grows.
@@ -50,8 +62,6 @@ struct Round {
     max_partition_bytes: usize,
     room_bytes: usize,
     partitions: Vec<ReplicaData>,
-    /// Each with its place in `partitions`.
-    cold: Vec<(usize, BoxFuture<'static, Result<Slice, ErrorCode>>)>,
     is_urgent: bool,
 }
 
@@ -64,12 +74,13 @@ impl Serve<ReplicaFetch> for BrokerSession {
             max_partition_bytes: request.max_partition_bytes.max(1) as usize,
             room_bytes: (request.max_bytes as usize).clamp(1, broker.config.fetch_max_bytes.max(1)),
             partitions: Vec::new(),
-            cold: Vec::new(),
             is_urgent: false,
         };
         let max_wait = Duration::from_millis(request.max_wait_ms.into());
+        let alarm = self.alarm.clone();
         responder.overlapped(async move {
-            stream.fill(&broker, round, number, max_wait).await.finish().await
+            let round = stream.fill(&broker, &alarm, round, number, max_wait).await;
+            ReplicaFetchReply { partitions: round.partitions }
         })
     }
 }
@@ -78,33 +89,38 @@ impl Stream {
     async fn fill(
         &self,
         broker: &Broker,
+        alarm: &Alarm,
         mut round: Round,
         number: u64,
         max_wait: Duration,
     ) -> Round {
-        let watcher = self.0.lock().slots.watcher.clone();
-        let mut timer = pin!(sleep(WATERMARK_LINGER.min(max_wait)));
-        let mut wakes_for = Urgency::Now;
-        // The connection polls this when the next request comes, so that needs no waker.
-        let is_superseded = || self.0.lock().requests != number;
-        while !is_superseded() {
-            self.0.lock().collect(&broker.view.load(), &mut round);
-            if round.is_urgent || (wakes_for == Urgency::Whenever && !round.partitions.is_empty()) {
-                break;
-            }
-            tokio::select! {
-                biased;
-                () = poll_fn(|_| if is_superseded() { Poll::Ready(()) } else { Poll::Pending }) => {}
-                () = watcher.marked(wakes_for) => {}
-                () = &mut timer => {
-                    if wakes_for == Urgency::Whenever {
+        let start = Instant::now();
+        let (mut wakes_for, mut deadline) = (Urgency::Now, start + WATERMARK_LINGER.min(max_wait));
+        let mut must_look = true;
+        poll_fn(|context| {
+            let mut state = self.0.lock();
+            // The connection polls this when the next request comes, so that needs no waker.
+            while state.requests == number {
+                if std::mem::take(&mut must_look) {
+                    state.collect(&broker.view.load(), &mut round);
+                }
+                state.collect_cold(context, &mut round);
+                let has_lingered = wakes_for == Urgency::Whenever;
+                if round.is_urgent || (has_lingered && !round.partitions.is_empty()) {
+                    break;
+                }
+                if state.slots.watcher.poll_marked(wakes_for, context).is_pending() {
+                    std::task::ready!(alarm.poll_until(deadline, context));
+                    if has_lingered {
                         break;
                     }
-                    wakes_for = Urgency::Whenever;
-                    timer.as_mut().reset(Instant::now() + max_wait.saturating_sub(WATERMARK_LINGER));
+                    (wakes_for, deadline) = (Urgency::Whenever, start + max_wait);
                 }
+                must_look = true;
             }
-        }
+            Poll::Ready(())
+        })
+        .await;
         round
     }
 }
@@ -114,7 +130,11 @@ impl State {
     fn update(&mut self, request: &ReplicaFetch) -> u64 {
         request.forgotten.iter().for_each(|id| self.slots.remove(id));
         for &position in &request.positions {
-            self.slots.touch(position.partition, Entry::default).position = Some(position);
+            let entry = self.slots.touch(position.partition, Entry::default);
+            entry.position = Some(position);
+            if entry.cold.take().is_some() {
+                entry.told = None;
+            }
         }
         self.requests += 1;
         self.requests
@@ -142,24 +162,42 @@ impl State {
                 Some(FollowerRead { records: Some(_), .. }) if max_bytes == 0 => {
                     watcher.mark(slot, Urgency::Now)
                 }
-                Some(read) => round.add(entry, position, read, max_bytes),
+                Some(read) => round.add(entry, position, read),
                 None => {}
+            }
+            if entry.cold.is_some() {
+                self.cold.push_back(slot);
             }
             if entry.subscription.is_none() {
                 self.slots.remove(&position.partition);
             }
         }
     }
+
+    /// Adds the answers whose records have come from the disk.
+    fn collect_cold(&mut self, context: &mut Context<'_>, round: &mut Round) {
+        let mut at = 0;
+        while at < MAX_COLD_READS.min(self.cold.len()) && round.room_bytes > 0 {
+            if let Some((entry, _)) = self.slots.get(self.cold[at])
+                && let Some(mut cold) = entry.cold.take()
+            {
+                match cold.read.as_mut().poll(context) {
+                    Poll::Ready(Ok(slice)) => cold.data.records = slice.bytes,
+                    Poll::Ready(Err(code)) => (cold.data.error, entry.told) = (code, None),
+                    Poll::Pending => {
+                        (entry.cold, at) = (Some(cold), at + 1);
+                        continue;
+                    }
+                }
+                round.push(cold.data);
+            }
+            self.cold.remove(at);
+        }
+    }
 }
 
 impl Round {
-    fn add(
-        &mut self,
-        entry: &mut Entry,
-        position: ReplicaPosition,
-        read: FollowerRead,
-        max_bytes: usize,
-    ) {
+    fn add(&mut self, entry: &mut Entry, position: ReplicaPosition, read: FollowerRead) {
         let FollowerRead { verdict, is_awaited, high_watermark, log_start, records } = read;
         // DeleteRecords waits to hear that the follower's start has moved too.
         let ends_fetch = verdict != Verdict::Serve
@@ -183,6 +221,7 @@ impl Round {
             is_awaited,
             ..Default::default()
         };
+        entry.position.take_if(|_| ends_fetch);
         match (verdict, records, &entry.subscription) {
             (Verdict::Refuse(code), ..) => {
                 data.error = code;
@@ -192,27 +231,19 @@ impl Round {
             (Verdict::Diverged(diverging), ..) => data.diverging = Some(diverging),
             (_, Some(Read::Ready(slice)), _) => data.records = slice.bytes,
             (_, Some(Read::Cold(read)), Some(subscription)) => {
-                self.cold.push((
-                    self.partitions.len(),
-                    Box::pin(subscription.partition.read_cold(read)),
-                ));
-                self.room_bytes -= max_bytes;
+                let partition = subscription.partition.clone();
+                let read = Box::pin(async move { partition.read_cold(read).await });
+                entry.cold = Some(Box::new(Cold { data, read }));
+                return;
             }
             _ => {}
         }
-        self.room_bytes = self.room_bytes.saturating_sub(data.records.len());
-        self.is_urgent |= ends_fetch;
-        entry.position.take_if(|_| ends_fetch);
-        self.partitions.push(data);
+        self.push(data);
     }
 
-    async fn finish(mut self) -> ReplicaFetchReply {
-        for (at, read) in self.cold {
-            match read.await {
-                Ok(slice) => self.partitions[at].records = slice.bytes,
-                Err(code) => self.partitions[at].error = code,
-            }
-        }
-        ReplicaFetchReply { partitions: self.partitions }
+    fn push(&mut self, data: ReplicaData) {
+        self.room_bytes = self.room_bytes.saturating_sub(data.records.len());
+        self.is_urgent |= data.ends_fetch;
+        self.partitions.push(data);
     }
 }

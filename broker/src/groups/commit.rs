@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use futures_util::future::Shared;
-use host::BoxFuture;
 use protocol::{ErrorCode, LeaderEpoch, Offset};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
-use crate::partition::Partition;
+use crate::alarm::Alarm;
+use crate::partition::{Partition, Synced};
 
 /// All that a shard has loaded or written so far.
 #[derive(Clone)]
@@ -15,7 +14,7 @@ pub(super) struct Written {
     pub epoch: LeaderEpoch,
     pub end: Offset,
     /// The last sync that the topic's settings called for. It covers those before it.
-    pub flush: Option<Shared<BoxFuture<'static, Result<(), ErrorCode>>>>,
+    pub synced: Option<Synced>,
 }
 
 pub(super) struct Wait {
@@ -25,22 +24,22 @@ pub(super) struct Wait {
 }
 
 impl Wait {
-    async fn outcome(self) -> Result<(), ErrorCode> {
+    async fn outcome(&self, alarm: &Alarm) -> Result<(), ErrorCode> {
         let Self { partition, written, deadline } = self;
         let safe = async {
-            if let Some(flush) = written.flush
-                && let Err(code) = flush.await
+            if let Some(synced) = &written.synced
+                && let Err(code) = synced.outcome().await
             {
                 return code;
             }
             partition.acknowledgement(written.epoch, written.end).await
         };
-        match timeout_at(deadline, safe).await {
+        match alarm.within(*deadline, safe).await {
             // The watermark has passed the records, whatever has become of the ISR since.
-            Ok(ErrorCode::NONE | ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND) => Ok(()),
-            Ok(_) => Err(ErrorCode::NOT_COORDINATOR),
+            Some(ErrorCode::NONE | ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND) => Ok(()),
+            Some(_) => Err(ErrorCode::NOT_COORDINATOR),
             // The state may stay as it is: every later answer waits for these records too.
-            Err(_) => Err(ErrorCode::COORDINATOR_NOT_AVAILABLE),
+            None => Err(ErrorCode::COORDINATOR_NOT_AVAILABLE),
         }
     }
 }
@@ -58,12 +57,12 @@ impl<T> Decided<T> {
 
     pub async fn committed(self) -> Result<T, ErrorCode> {
         let Some(wait) = self.wait else { return Ok(self.answer) };
-        wait.outcome().await.map(|()| self.answer)
+        wait.outcome(&Alarm::default()).await.map(|()| self.answer)
     }
 
-    pub async fn committed_or(self, refuse: impl FnOnce(T, ErrorCode) -> T) -> T {
+    pub async fn committed_or(self, alarm: Alarm, refuse: impl FnOnce(T, ErrorCode) -> T) -> T {
         let Some(wait) = self.wait else { return self.answer };
-        match wait.outcome().await {
+        match wait.outcome(&alarm).await {
             Ok(()) => self.answer,
             Err(error) => refuse(self.answer, error),
         }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coordinator::{Assignment, Deferred, Effects, Groups, Journal, Name, Step, Ticket};
-use futures_util::FutureExt;
 use host::Watch;
 use parking_lot::Mutex;
 use protocol::ErrorCode;
@@ -146,9 +145,9 @@ impl Shard {
         }
         out.notes.drain(..).for_each(|note| info!("{note}"));
         out.assignments.drain(..).for_each(|assignment| self.assign(broker, assignment));
-        written.flush.take_if(|flush| flush.peek() == Some(&Ok(())));
+        written.synced.take_if(|synced| synced.has_succeeded());
         let wait = || {
-            (standing.high_watermark < written.end || written.flush.is_some()).then(|| Wait {
+            (standing.high_watermark < written.end || written.synced.is_some()).then(|| Wait {
                 partition: self.partition.clone(),
                 written: written.clone(),
                 deadline: Instant::now() + Duration::from_millis(layout.config.commit_timeout_ms),
@@ -180,9 +179,7 @@ impl Shard {
                 Append::Refused(refusal) => return Err(refusal.to_string()),
             };
             written.end = appended.end;
-            if let Some(flush) = appended.flush {
-                written.flush = Some(self.partition.sync(flush).boxed().shared());
-            }
+            written.synced = appended.synced.or(written.synced.take());
         }
         Ok(())
     }

@@ -155,7 +155,7 @@ impl Shard {
             let (count, took_ms) = (groups.count(), broker.host.clock.monotonic_ms() - started_ms);
             info!("{}: loaded {count} group(s) in {took_ms} ms", self.partition);
         }
-        let written = Written { epoch: term.epoch, end: term.end, flush: None };
+        let written = Written { epoch: term.epoch, end: term.end, synced: None };
         let waiting = Default::default();
         Ok(Box::new(Loaded { groups, written, out, waiting, alarm_ms: 0, writable_ms }))
     }

@@ -7,19 +7,18 @@ use protocol::node::{EpochHistory, ReplicaData, ReplicaPosition, SurveyedLog};
 use protocol::records::Batch;
 use protocol::{BrokerId, ErrorCode, LeaderEpoch, Offset};
 use replication::Admission;
-use storage::Flush;
 use tracing::{debug, info, warn};
 
 use super::received::verify;
-use super::{Epochs, Partition, State, Whereabouts};
+use super::{Epochs, Partition, State, Synced, Whereabouts};
 
 /// Bounds a survey's reply. The controller needs those since another replica's last batch.
 const MAX_SURVEYED_EPOCHS: usize = 64;
 
 /// When to fetch the partition again.
 pub enum Followed {
-    /// At once, or as soon as this flush has run.
-    Again(Option<Flush>),
+    /// At once, or as soon as this sync has run.
+    Again(Option<Synced>),
     /// In a moment: the two sides' metadata differ, or the log is being cut.
     Shortly,
     /// After a fault that will not pass soon.
@@ -27,13 +26,15 @@ pub enum Followed {
 }
 
 impl Partition {
-    /// `None` while the log is away, throttled or to be mended, or if `leader` is not the one to follow.
+    /// `None` while the log is away, throttled, or to be synced or mended, or if `leader` is not the
+    /// one to follow.
     pub fn position(&self, leader: BrokerId) -> Option<ReplicaPosition> {
         let mut state = self.state.lock();
         if self.is_throttled(&state) && !self.commons.follower_throttle.allows(self.now_ms()) {
             return None;
         }
-        if state.must_mend_first(self.commons.me) {
+        // A position is this follower's acknowledgement.
+        if state.syncs.are_owed() || state.must_mend_first(self.commons.me) {
             return None;
         }
         let (log, replica) = state.admit(|_| Admission::Serve).ok()?;
@@ -157,7 +158,8 @@ impl Partition {
         self.react(state, |replica, _, out| replica.replicated(end, data.high_watermark, out));
         // Even a part of the reply needs its flush before the next position speaks for it.
         if stored > 0 {
-            return Followed::Again(self.after_append(state));
+            let flush = self.after_append(state);
+            return Followed::Again(flush.map(|flush| self.sync_in_turn(state, flush)));
         }
         self.note_chores(state);
         if batches.is_empty() { Followed::Again(None) } else { Followed::Later }

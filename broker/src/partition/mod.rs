@@ -15,6 +15,7 @@ mod offline;
 mod read;
 mod received;
 mod seat;
+mod syncs;
 mod upkeep;
 mod write;
 
@@ -43,6 +44,8 @@ use gather::Gathering;
 pub use read::{Audience, ConsumerRead, FollowerRead, Lookup, Subscription};
 pub use seat::Seat;
 use seat::Service;
+pub use syncs::Synced;
+use syncs::Syncs;
 pub use write::Append;
 
 use crate::config::PartitionConfig;
@@ -86,6 +89,7 @@ struct State {
     /// An election may rely on its log: it has a seat, or has lost one by a crash.
     is_counted_on: bool,
     gathering: Gathering,
+    syncs: Syncs,
 }
 
 enum Whereabouts {
@@ -205,6 +209,7 @@ impl Partition {
             may_have_left: false,
             is_counted_on: false,
             gathering: Gathering::default(),
+            syncs: Syncs::default(),
         };
         Arc::new_cyclic(|this| Self { name, dir, commons, state: state.into(), this: this.clone() })
     }

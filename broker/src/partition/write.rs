@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use protocol::records::Batch;
 use protocol::{ErrorCode, LeaderEpoch, Offset, Refusal};
-use storage::Flush;
 
-use super::{Audience, Denial, NEVER, Partition, State, Whereabouts};
+use super::{Audience, Denial, NEVER, Partition, State, Synced, Whereabouts};
 use crate::watcher::Urgency;
 
 pub enum Append {
@@ -21,8 +20,8 @@ pub struct Appended {
     pub max_timestamp: i64,
     pub epoch: LeaderEpoch,
     pub log_start: Offset,
-    /// To be run before the write is acknowledged.
-    pub flush: Option<Flush>,
+    /// To be awaited before the write is acknowledged.
+    pub synced: Option<Synced>,
 }
 
 impl Partition {
@@ -48,13 +47,14 @@ impl Partition {
             Ok(None) => {}
             // Being in the log is not being committed or synced, so it waits like the original.
             Ok(Some(original)) => {
+                let flush = syncs_by_count.then(|| log.flush());
                 return Append::Done(Appended {
                     base_offset: original.base_offset,
                     end: original.last_offset + 1,
                     max_timestamp: original.max_timestamp,
                     epoch,
                     log_start,
-                    flush: syncs_by_count.then(|| log.flush()),
+                    synced: flush.map(|flush| self.sync_in_turn(state, flush)),
                 });
             }
             Err(refusal) => return Append::Refused(refusal),
@@ -68,8 +68,9 @@ impl Partition {
         let end = log.end();
         state.notify(Audience::Followers, for_followers);
         self.react(state, |replica, now_ms, out| replica.appended(end, now_ms, out));
-        let (max_timestamp, flush) = (batch.header.max_timestamp, self.after_append(state));
-        Append::Done(Appended { base_offset, end, max_timestamp, epoch, log_start, flush })
+        let synced = self.after_append(state).map(|flush| self.sync_in_turn(state, flush));
+        let max_timestamp = batch.header.max_timestamp;
+        Append::Done(Appended { base_offset, end, max_timestamp, epoch, log_start, synced })
     }
 
     /// Waits until an append would no longer be held.

@@ -34,8 +34,10 @@ impl Serve<FetchRequest> for BrokerSession {
         let opened: Result<_, ErrorCode> =
             broker.fetch_sessions.open(&request, version >= FIRST_VERSION_WITH_IDS, &broker.host);
         match opened {
-            Ok(session) => responder
-                .later(Round::new(broker, self.listener.clone(), &request, version, session).run()),
+            Ok(session) => responder.later(
+                Round::new(broker, self.listener.clone(), &request, version, session)
+                    .run(self.alarm.clone()),
+            ),
             Err(error) => responder.now(&FetchReply { error, ..Default::default() }),
         }
     }

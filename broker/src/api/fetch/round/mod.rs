@@ -9,11 +9,12 @@ use host::BoxFuture;
 use protocol::messages::{FetchReply, FetchRequest, FetchedPartition, READ_COMMITTED};
 use protocol::{BrokerId, ErrorCode, PartitionId};
 use storage::{Read, Slice};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::FIRST_VERSION_WITH_IDS;
 use super::session::{Entry, Opened, Session, TopicKey};
 use crate::Broker;
+use crate::alarm::Alarm;
 use crate::api::millis;
 use crate::partition::{Audience, ConsumerRead, Denial};
 use crate::view::View;
@@ -81,7 +82,7 @@ impl Round {
         }
     }
 
-    pub async fn run(self) -> FetchReply {
+    pub async fn run(self, alarm: Alarm) -> FetchReply {
         let watcher = self.opened.session.lock().slots.watcher.clone();
         let (mut now, mut slots) = (Instant::now(), Vec::new());
         let deadline = now + self.max_wait;
@@ -102,7 +103,7 @@ impl Round {
             }
             // What was found is read again with the news, since its limits may fall differently.
             self.opened.session.lock().revisit(harvest.found.into_iter().map(|found| found.slot));
-            let _ = timeout_at(deadline, watcher.marked(Urgency::Now)).await;
+            alarm.within(deadline, watcher.marked(Urgency::Now)).await;
             now = Instant::now();
         }
     }
