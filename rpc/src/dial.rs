@@ -97,7 +97,7 @@ impl Connection {
     pub async fn receive<R: Request>(&mut self) -> Result<R::Reply, CallError> {
         loop {
             let open = poll_fn(|context| {
-                let _ = self.outbox.poll_flush(context, &mut *self.stream)?;
+                let _ = self.outbox.poll_flush(context, &mut *self.stream, usize::MAX)?;
                 if self.inbox.has_frame()? {
                     return Ok(true).into();
                 }

@@ -197,26 +197,33 @@ impl Outbox {
         self.unsent_bytes
     }
 
+    /// Ready when all is sent, or `max_bytes` of it.
     pub fn poll_flush(
         &mut self,
         context: &mut Context<'_>,
         stream: &mut dyn Stream,
+        mut max_bytes: usize,
     ) -> Poll<io::Result<()>> {
-        while let Some((first, _)) = self.pieces.front() {
+        while let Some((first, _)) = self.pieces.front().filter(|_| max_bytes > 0) {
             let stream = Pin::new(&mut *stream);
-            let written = ready!(if self.pieces.len() == 1 {
-                stream.poll_write(context, first)
+            let written = ready!(if self.pieces.len() == 1 || first.len() >= max_bytes {
+                stream.poll_write(context, &first[..first.len().min(max_bytes)])
             } else {
                 let mut slices = [IoSlice::new(&[]); MAX_PIECES_PER_WRITE];
-                slices
-                    .iter_mut()
-                    .zip(&self.pieces)
-                    .for_each(|(to, (piece, _))| *to = IoSlice::new(piece));
-                stream.poll_write_vectored(context, &slices[..self.pieces.len().min(slices.len())])
+                let (mut count, mut room) = (0, max_bytes);
+                for (slice, (piece, _)) in slices.iter_mut().zip(&self.pieces) {
+                    (*slice, count) = (IoSlice::new(&piece[..piece.len().min(room)]), count + 1);
+                    room -= slice.len();
+                    if room == 0 {
+                        break;
+                    }
+                }
+                stream.poll_write_vectored(context, &slices[..count])
             })?;
             if written == 0 {
                 return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
             }
+            max_bytes -= written;
             self.discard(written);
         }
         Poll::Ready(Ok(()))

@@ -3,15 +3,18 @@
 //! A round of replication costs several times what an offset commit does, and commits come one to a
 //! request. So while they overlap, waiting followers are woken by a timer and not by each.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Audience, Partition, State};
 use crate::watcher::Urgency;
 
-const PERIOD: Duration = Duration::from_millis(1);
 /// Fewer in a period are not worth the delay.
 const LEAST_APPENDS: u32 = 3;
+/// The more share a round, the longer it may wait for them.
+const APPENDS_PER_MS: u32 = 4;
+const PERIODS_MS: RangeInclusive<u32> = 1..=4;
 
 /// While the timer runs, the appends since it last woke the followers.
 #[derive(Default)]
@@ -25,10 +28,11 @@ impl Gathering {
         (self.0.is_some(), starts)
     }
 
-    /// Returns whether the timer goes on.
-    fn end_period(&mut self) -> bool {
-        self.0 = self.0.filter(|&count| count >= LEAST_APPENDS).map(|_| 0);
-        self.0.is_some()
+    /// Returns the next period, if the timer goes on.
+    fn end_period(&mut self) -> Option<u32> {
+        let count = self.0.take().filter(|&count| count >= LEAST_APPENDS)?;
+        self.0 = Some(0);
+        Some((count / APPENDS_PER_MS).clamp(*PERIODS_MS.start(), *PERIODS_MS.end()))
     }
 }
 
@@ -44,13 +48,12 @@ impl Partition {
     }
 
     async fn wake_followers_periodically(self: Arc<Self>) {
-        loop {
-            tokio::time::sleep(PERIOD).await;
+        let mut next_ms = Some(*PERIODS_MS.start());
+        while let Some(period_ms) = next_ms {
+            tokio::time::sleep(Duration::from_millis(period_ms.into())).await;
             let mut state = self.state.lock();
             state.notify(Audience::Followers, Urgency::Now);
-            if !state.gathering.end_period() {
-                return;
-            }
+            next_ms = state.gathering.end_period();
         }
     }
 }
@@ -61,8 +64,14 @@ fn appends_wait_from_the_first_overlap_until_a_period_has_few() {
     assert_eq!(gathering.note_append(false), (false, false), "a lone committer never waits");
     let noted = [true, true, false].map(|overlaps| gathering.note_append(overlaps));
     assert_eq!(noted, [(true, true), (true, false), (true, false)]);
-    assert!(gathering.end_period());
+    assert_eq!(gathering.end_period(), Some(1));
     assert_eq!(gathering.note_append(false), (true, false));
-    assert!(!gathering.end_period());
+    assert_eq!(gathering.end_period(), None);
     assert_eq!(gathering.note_append(false), (false, false));
+}
+
+#[test]
+fn a_period_grows_with_the_appends_in_the_last() {
+    let next_ms = [3, 8, 15, 16, u32::MAX].map(|count| Gathering(Some(count)).end_period());
+    assert_eq!(next_ms, [1, 2, 3, 4, 4].map(Some));
 }

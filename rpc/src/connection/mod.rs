@@ -12,6 +12,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use host::net::Stream;
+use tokio::task::yield_now;
 use tokio::time::{Instant, Sleep, sleep};
 
 use crate::backlog::Share;
@@ -26,6 +27,8 @@ const MAX_UNANSWERED_BYTES: usize = 8 << 20;
 const MAX_UNSENT_BYTES: usize = 1 << 20;
 /// How long a connection with one request after another keeps its thread from the others.
 const MAX_TURN: Duration = Duration::from_millis(2);
+/// Likewise for a client's large reply. Sending this much takes about a tenth of a millisecond.
+const MAX_TURN_BYTES: usize = 256 << 10;
 
 pub(crate) struct Served<S> {
     /// Before the stream, so that a peer which sees the end finds the seat free.
@@ -48,6 +51,8 @@ pub(crate) struct Served<S> {
     hung_up: bool,
     closing: Option<String>,
     turn: Turn,
+    /// What has been sent since it last waited.
+    turn_bytes: usize,
     /// Bytes moved since the last nap ended. A flag costs less than a timer for each request.
     was_active: bool,
     last_active: Instant,
@@ -95,6 +100,7 @@ impl<S: Session> Served<S> {
             hung_up: false,
             closing: None,
             turn: Turn::Fresh,
+            turn_bytes: 0,
             was_active: false,
             last_active: Instant::now(),
             received_bytes: 0,
@@ -110,7 +116,7 @@ impl<S: Session> Served<S> {
                 && let Some(frame) = self.inbox.take_frame().transpose()
             {
                 if self.has_had_its_turn() {
-                    tokio::task::yield_now().await;
+                    yield_now().await;
                 }
                 let (outcome, held_bytes) = self.handle(frame).await?;
                 self.unanswered.push_back((outcome, held_bytes));
@@ -146,6 +152,11 @@ impl<S: Session> Served<S> {
         is_over
     }
 
+    /// Writes wait for followers, so their replies are never held back.
+    fn turn_room_bytes(&self) -> usize {
+        if self.pass.is_node() { usize::MAX } else { MAX_TURN_BYTES.saturating_sub(self.turn_bytes) }
+    }
+
     /// True when there is a request to handle, false when the connection is finished.
     fn poll_progress(
         &mut self,
@@ -171,7 +182,11 @@ impl<S: Session> Served<S> {
                     let held_bytes = self.unanswered_bytes + self.outbox.held_bytes();
                     self.share.declare(held_bytes, context.waker()).map_err(refusal)?;
                 }
-                self.turn = Turn::Fresh;
+                if self.turn_room_bytes() == 0 {
+                    // One poll of it has this task run again, after all that are ready.
+                    let _ = pin!(yield_now()).poll(context);
+                }
+                (self.turn, self.turn_bytes) = (Turn::Fresh, 0);
                 return Poll::Pending;
             }
             self.review_buffer()?;
@@ -197,12 +212,13 @@ impl<S: Session> Served<S> {
                     None => break,
                 }
             }
-            let unsent = self.outbox.unsent_bytes();
-            let flushed = self.outbox.poll_flush(context, &mut *self.stream)?.is_ready();
+            let (unsent, room_bytes) = (self.outbox.unsent_bytes(), self.turn_room_bytes());
+            let _ = self.outbox.poll_flush(context, &mut *self.stream, room_bytes)?;
             let sent = unsent - self.outbox.unsent_bytes();
+            self.turn_bytes = self.turn_bytes.saturating_add(sent);
             self.was_active |= sent > 0;
             self.share.note_sent(sent);
-            if !flushed || unsent < MAX_UNSENT_BYTES {
+            if sent < unsent || unsent < MAX_UNSENT_BYTES {
                 return Ok(());
             }
         }
