@@ -24,6 +24,7 @@ mod partition;
 mod reconcile;
 mod recovery;
 mod repair;
+mod replays;
 mod throttle;
 mod view;
 mod watcher;
@@ -44,6 +45,7 @@ pub use api::BrokerSession;
 use api::FetchSessions;
 use log_dirs::LogDirs;
 use partition::Commons;
+use replays::Replays;
 use view::View;
 
 /// Each may hold a whole decompressed batch.
@@ -61,6 +63,9 @@ pub struct Broker {
     forwarder: Forwarder,
     producer_ids: ProducerIds,
     fetch_sessions: FetchSessions,
+    replays: Replays,
+    /// The threads that serve requests.
+    workers: usize,
     groups: groups::GroupCoordinator,
     /// Turns at checking the batches that are too large to check on a worker.
     slow_checks: Arc<tokio::sync::Semaphore>,
@@ -87,8 +92,12 @@ impl Broker {
         let storage = Storage::new(host.clone(), limits);
         dirs.iter().for_each(|dir| storage.use_ballast_of(dir));
         let dirs = LogDirs::new(host.clone(), &config, &dirs);
+        let workers = tokio::runtime::Handle::current().metrics().num_workers();
+        let replay_rate = config.replay_rate.map(|rate| rate.saturating_mul(workers as u64));
         Arc::new(Self {
             storage,
+            replays: Replays::new(replay_rate),
+            workers,
             commons: Arc::new(Commons::new(host.clone(), &config, status.clone(), dirs)),
             view: ArcSwap::default(),
             status,

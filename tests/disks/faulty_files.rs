@@ -9,7 +9,7 @@ use std::sync::{Arc, mpsc};
 use host::files::{Entry, File, FileSystem, Mapping, Open};
 use host::os::{OsFiles, SocketOptions};
 use host::{BoxFuture, Host, Jobs};
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 use tidemark::config::{Sources, load};
 use tidemark::{Allowance, Node, Stop};
 use tokio::runtime::{Builder, Handle, Runtime};
@@ -20,8 +20,35 @@ use crate::support::PATIENCE;
 
 type Interception = (PathBuf, Box<dyn FnOnce() -> io::Error + Send>);
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Call {
+    Open,
+    Sync,
+}
+
+/// Holds up one kind of call on the segments in a directory.
+pub struct Gate {
+    call: Call,
+    dir: PathBuf,
+    /// Whether it is open, and how many calls have come to it.
+    state: Mutex<(bool, usize)>,
+    opened: Condvar,
+}
+
+impl Gate {
+    pub fn arrivals(&self) -> usize {
+        self.state.lock().1
+    }
+
+    pub fn open(&self) {
+        self.state.lock().0 = true;
+        self.opened.notify_all();
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct FaultyFiles {
+    gate: Arc<Mutex<Option<Arc<Gate>>>>,
     next_sync: Arc<Mutex<Option<Interception>>>,
     syncs: Arc<Mutex<usize>>,
     pub dropped_from_cache: Arc<Mutex<Vec<PathBuf>>>,
@@ -44,6 +71,22 @@ impl FaultyFiles {
     /// The next sync of a file at or below `path` fails. Later ones succeed, as on Linux.
     pub fn fail_sync(&self, path: &Path, error: impl FnOnce() -> io::Error + Send + 'static) {
         *self.next_sync.lock() = Some((path.into(), Box::new(error)));
+    }
+
+    pub fn hold(&self, call: Call, dir: &Path) -> Arc<Gate> {
+        let (state, opened) = Default::default();
+        self.gate.lock().insert(Arc::new(Gate { call, dir: dir.into(), state, opened })).clone()
+    }
+
+    fn pass_gate(&self, call: Call, path: &Path) {
+        let gate =
+            self.gate.lock().clone().filter(|it| it.call == call && path.starts_with(&it.dir));
+        if let Some(gate) = gate.filter(|_| path.extension().is_some_and(|it| it == "log")) {
+            let mut state = gate.state.lock();
+            state.1 += 1;
+            // A test that has failed must still end.
+            gate.opened.wait_while_for(&mut state, |(is_open, _)| !*is_open, 2 * PATIENCE);
+        }
     }
 
     /// How many have succeeded, of files and of directories.
@@ -73,6 +116,7 @@ impl Jobs for OneRuntime {
 
 impl FileSystem for FaultyFiles {
     fn open(&self, path: &Path, how: Open) -> io::Result<Arc<dyn File>> {
+        self.pass_gate(Call::Open, path);
         let file = OsFiles.open(path, how)?;
         Ok(Arc::new(FaultyFile { file, path: path.into(), files: self.clone() }))
     }
@@ -110,6 +154,7 @@ struct FaultyFile {
 
 impl File for FaultyFile {
     fn sync(&self) -> io::Result<()> {
+        self.files.pass_gate(Call::Sync, &self.path);
         let due = self.files.next_sync.lock().take_if(|(path, _)| self.path.starts_with(path));
         let outcome = due.map_or_else(|| self.file.sync(), |(_, error)| Err(error()));
         if let Some(Unsynced { dirty, dropped }) = self.files.unsynced.lock().get_mut(&self.path) {

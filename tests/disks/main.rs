@@ -7,6 +7,7 @@ mod checks;
 mod failed;
 mod faulty_files;
 mod full;
+mod slow;
 mod small_disk;
 #[path = "../support/mod.rs"]
 mod support;

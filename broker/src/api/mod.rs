@@ -57,14 +57,15 @@ pub struct BrokerSession {
     client: for_group::Client,
     is_admitted: bool,
     alarm: Alarm,
+    fetched: fetch::Recent,
     /// Set if a follower is at the other end.
     follower: Option<Arc<replica_fetch::Stream>>,
 }
 
 impl BrokerSession {
     pub(crate) fn new(broker: Arc<Broker>, listener: Arc<str>) -> Self {
-        let (client, alarm) = Default::default();
-        Self { broker, listener, client, alarm, is_admitted: false, follower: None }
+        let (client, alarm, fetched) = Default::default();
+        Self { broker, listener, client, alarm, fetched, is_admitted: false, follower: None }
     }
 }
 

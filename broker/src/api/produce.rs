@@ -161,6 +161,7 @@ impl Production {
                 return self.held.push((place, hosted.clone(), records.clone()));
             }
         };
+        self.broker.replays.note_write(records.len());
         let entry = self.entry(place);
         (entry.base_offset, entry.log_start_offset) = (appended.base_offset, appended.log_start);
         if config.rules.log_append_time {

@@ -4,14 +4,14 @@
 //! the live mappings. The kernel reads the pages after the call has returned, which is safe because
 //! a mapping's shared bytes are never written again.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, LazyLock, Weak};
 use std::task::{Context, Poll, ready};
 
-use parking_lot::RwLock;
+use arc_swap::ArcSwap;
+use imbl::OrdMap;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
@@ -21,7 +21,10 @@ const MIN_SENDFILE_BYTES: usize = 64 << 10;
 
 /// By first address: the length and the file. It keeps no descriptor open; without one, a slice is
 /// written like any other.
-static MAPPINGS: RwLock<BTreeMap<usize, (usize, Weak<File>)>> = RwLock::new(BTreeMap::new());
+type Mappings = OrdMap<usize, (usize, Weak<File>)>;
+
+/// Senders read it without a lock.
+static MAPPINGS: LazyLock<ArcSwap<Mappings>> = LazyLock::new(ArcSwap::default);
 
 /// Lists a mapping of a file from its start, until this is dropped.
 pub struct Listing(usize);
@@ -29,7 +32,7 @@ pub struct Listing(usize);
 impl Listing {
     pub fn new(address: usize, length: usize, file: &Arc<File>) -> Option<Self> {
         (length >= MIN_SENDFILE_BYTES).then(|| {
-            MAPPINGS.write().insert(address, (length, Arc::downgrade(file)));
+            MAPPINGS.rcu(|all| all.update(address, (length, Arc::downgrade(file))));
             Self(address)
         })
     }
@@ -37,7 +40,7 @@ impl Listing {
 
 impl Drop for Listing {
     fn drop(&mut self) {
-        MAPPINGS.write().remove(&self.0);
+        MAPPINGS.rcu(|all| all.without(&self.0));
     }
 }
 
@@ -46,8 +49,8 @@ fn source_of(bytes: &[u8]) -> Option<(Arc<File>, u64)> {
     if bytes.len() < MIN_SENDFILE_BYTES {
         return None;
     }
-    let (address, mappings) = (bytes.as_ptr().addr(), MAPPINGS.read());
-    let (start, (length, file)) = mappings.range(..=address).next_back()?;
+    let (address, mappings) = (bytes.as_ptr().addr(), MAPPINGS.load());
+    let (start, (length, file)) = mappings.get_prev(&address)?;
     let position = address - start;
     (position + bytes.len() <= *length).then(|| file.upgrade())?.map(|file| (file, position as u64))
 }

@@ -37,6 +37,8 @@ pub struct NodeConfig {
     pub max_request_bytes: usize,
     pub connections_max_idle: Option<Duration>,
     pub network_threads: Option<usize>,
+    /// `log.replay.max.bytes.per.second`
+    pub replay_rate: Option<u64>,
     pub recovery_threads_per_dir: usize,
     pub max_recovery_bytes: u64,
 
@@ -105,6 +107,11 @@ impl NodeConfig {
             listen_backlog: settings.optional("socket.listen.backlog.size"),
             max_request_bytes: settings.get("socket.request.max.bytes"),
             connections_max_idle: optional_millis("connections.max.idle.ms"),
+            replay_rate: settings
+                .text("log.replay.max.bytes.per.second")
+                .parse()
+                .ok()
+                .filter(|&rate| rate > 0),
             network_threads: settings.optional("num.network.threads"),
             recovery_threads_per_dir: settings.get("num.recovery.threads.per.data.dir"),
             max_recovery_bytes: settings.get("log.recovery.max.bytes"),

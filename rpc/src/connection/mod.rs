@@ -154,7 +154,11 @@ impl<S: Session> Served<S> {
 
     /// Writes wait for followers, so their replies are never held back.
     fn turn_room_bytes(&self) -> usize {
-        if self.pass.is_node() { usize::MAX } else { MAX_TURN_BYTES.saturating_sub(self.turn_bytes) }
+        if self.pass.is_node() {
+            usize::MAX
+        } else {
+            MAX_TURN_BYTES.saturating_sub(self.turn_bytes)
+        }
     }
 
     /// True when there is a request to handle, false when the connection is finished.

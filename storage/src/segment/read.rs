@@ -32,6 +32,7 @@ pub struct Slice {
 pub struct ColdRead {
     file: Arc<SegmentFile>,
     wanted: Wanted,
+    piece_bytes: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -74,7 +75,9 @@ impl SegmentFile {
         };
         match plan.filter(is_in_memory) {
             Some(plan) => plan.run().map(Read::Ready).map_err(|error| self.failed(&error)),
-            None => Ok(Read::Cold(ColdRead { file: self.clone(), wanted })),
+            None => {
+                Ok(Read::Cold(ColdRead { file: self.clone(), wanted, piece_bytes: usize::MAX }))
+            }
         }
     }
 
@@ -85,9 +88,29 @@ impl SegmentFile {
 }
 
 impl ColdRead {
+    /// The most that it can return, unless its first batch alone is larger.
+    pub fn most_bytes(&self) -> usize {
+        self.wanted.max_bytes.min(self.file.summary().size)
+    }
+
+    /// Makes it stop at `piece_bytes`, unless it would then return nothing.
+    pub fn in_pieces_of(self, piece_bytes: usize) -> Self {
+        Self { piece_bytes, ..self }
+    }
+
     /// Blocking. If the batches have left the log meanwhile, the slice is empty and `more` is set.
     pub fn run(self) -> io::Result<Slice> {
-        let Self { file: segment, wanted } = self;
+        if self.piece_bytes < self.wanted.max_bytes {
+            let piece = self.read(Wanted { max_bytes: self.piece_bytes, ..self.wanted })?;
+            if !piece.bytes.is_empty() {
+                return Ok(piece);
+            }
+        }
+        self.read(self.wanted)
+    }
+
+    fn read(&self, wanted: Wanted) -> io::Result<Slice> {
+        let segment = &self.file;
         let name_it = |error| naming(&segment.path(), &error);
         let gone = Slice { bytes: Bytes::new(), more: true };
         let Some(file) = segment.open()? else { return Ok(gone) };

@@ -167,3 +167,34 @@ fn readers_chores_and_flushes_overlap_appends_and_cuts() {
     let (log, recovery) = fixture.open(false);
     assert!(contents(&log).ends_with(&before) && !recovery.lost_data);
 }
+
+#[test]
+fn large_batches_reserve_no_blocks_and_small_ones_do_again() {
+    let fixture = Fixture::new(1 << 30);
+    let (mut log, mut sent) = (fixture.create(), Vec::new());
+    for (value_bytes, has_slack) in [(250_000, false), (100, true)] {
+        for _ in 0..40 {
+            sent.extend(add(&mut log, timed(&[3], &vec![7; value_bytes], Codec::None)));
+        }
+        assert_eq!(fixture.segment_bytes(0) > sent.len() as u64, has_slack, "{value_bytes} bytes");
+    }
+    assert!(read_from(&log, 0).bytes == sent);
+}
+
+#[test]
+fn a_cold_read_in_pieces_always_gets_on() {
+    let fixture = Fixture::new(1 << 30);
+    let mut log = fixture.create();
+    let sent = [(); 5].map(|()| add(&mut log, plain()));
+    log.close().unwrap();
+    let size = sent[0].len();
+    for (piece_bytes, at_least_one, count) in [(2 * size, false, 2), (1, true, 1), (1, false, 4)] {
+        let (log, _) = fixture.open(true);
+        let Read::Cold(read) = log.read(Offset(0), ANY_OFFSET, 4 * size, at_least_one).unwrap()
+        else {
+            panic!("nothing is mapped yet");
+        };
+        let slice = read.in_pieces_of(piece_bytes).run().unwrap();
+        assert!(slice.more && slice.bytes == sent[..count].concat(), "{piece_bytes} bytes");
+    }
+}

@@ -8,7 +8,7 @@ use protocol::messages::{FetchReply, FetchRequest};
 use rpc::{Answer, Outcome, Responder, Serve};
 
 use round::Round;
-pub use session::FetchSessions;
+pub use session::{FetchSessions, Recent};
 
 use super::BrokerSession;
 use super::limits::names_too_many;
@@ -31,9 +31,8 @@ impl Serve<FetchRequest> for BrokerSession {
         if responder.is_crowded() {
             request.max_bytes = request.max_bytes.min(CROWDED_MAX_BYTES);
         }
-        let opened: Result<_, ErrorCode> =
-            broker.fetch_sessions.open(&request, version >= FIRST_VERSION_WITH_IDS, &broker.host);
-        match opened {
+        let uses_ids = version >= FIRST_VERSION_WITH_IDS;
+        match broker.fetch_sessions.open(&request, uses_ids, &broker.host, &mut self.fetched) {
             Ok(session) => responder.later(
                 Round::new(broker, self.listener.clone(), &request, version, session)
                     .run(self.alarm.clone()),

@@ -1,8 +1,8 @@
 //! Fetch sessions, which let a request name only the partitions that have changed.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
 
 use host::Host;
 use parking_lot::Mutex;
@@ -68,6 +68,10 @@ pub struct Opened {
     pub session: Arc<Mutex<Session>>,
 }
 
+/// A connection's last session, which it finds without the lock that all share.
+#[derive(Default)]
+pub struct Recent(i32, Weak<Mutex<Session>>);
+
 pub struct FetchSessions {
     capacity: usize,
     max_partitions: usize,
@@ -86,10 +90,11 @@ impl FetchSessions {
         request: &FetchRequest,
         uses_ids: bool,
         host: &Host,
+        recent: &mut Recent,
     ) -> Result<Opened, ErrorCode> {
         let now_ms = host.clock.monotonic_ms();
         if !matches!(request.session_epoch, OPENING_EPOCH | CLOSING_EPOCH) {
-            return self.resume(request, uses_ids, now_ms);
+            return self.resume(request, uses_ids, now_ms, recent);
         }
         if request.session_id != 0 {
             self.close(request.session_id);
@@ -108,10 +113,13 @@ impl FetchSessions {
         request: &FetchRequest,
         uses_ids: bool,
         now_ms: u64,
+        recent: &mut Recent,
     ) -> Result<Opened, ErrorCode> {
         let mut id = request.session_id;
-        let shared =
-            self.kept.lock().get(&id).cloned().ok_or(ErrorCode::FETCH_SESSION_ID_NOT_FOUND)?;
+        let known = recent.1.upgrade().filter(|_| recent.0 == id);
+        let shared = known.or_else(|| self.kept.lock().get(&id).cloned());
+        let shared = shared.ok_or(ErrorCode::FETCH_SESSION_ID_NOT_FOUND)?;
+        *recent = Recent(id, Arc::downgrade(&shared));
         let mut session = shared.lock();
         if session.epoch != request.session_epoch {
             return Err(ErrorCode::INVALID_FETCH_SESSION_EPOCH);
@@ -216,11 +224,11 @@ mod tests {
 
     use super::*;
 
-    struct Fixture(FetchSessions, Host);
+    struct Fixture(FetchSessions, Host, Mutex<Recent>);
 
     impl Fixture {
         fn new(sessions: FetchSessions) -> Self {
-            Self(sessions, host::os::host(Default::default()).unwrap())
+            Self(sessions, host::os::host(Default::default()).unwrap(), Mutex::default())
         }
 
         /// The session's id, or 0 if it is not kept.
@@ -230,7 +238,7 @@ mod tests {
                 vec![FetchTopic { partitions: partitions.collect(), ..Default::default() }];
             let request =
                 FetchRequest { session_id: id, session_epoch: epoch, topics, ..Default::default() };
-            self.0.open(&request, true, &self.1).map(|opened| opened.id)
+            self.0.open(&request, true, &self.1, &mut self.2.lock()).map(|opened| opened.id)
         }
     }
 

@@ -65,6 +65,8 @@ pub(super) static KEYS: &[Key] = &[
     key("log.roll.jitter.hours", Int, TopicDefault).or("0").min(0),
     key("log.roll.jitter.ms", Long, TopicDefault).min(0).dynamic(),
     key("log.roll.ms", Long, TopicDefault).min(1).dynamic(),
+    key("log.replay.max.bytes.per.second", Long,
+        Honoured("Tidemark's own. While a broker takes writes: how fast consumers may read from its disks, for each of num.network.threads, on top of twice what is written. -1 or 0 sets no limit.")).or("67108864").min(-1),
     key("log.scrub.enable", Boolean,
         Honoured("Tidemark's own. Whether logs are verified in the background, so that damage is repaired from other replicas.")).or("true"),
     key("log.scrub.interval.ms", Long,

@@ -129,7 +129,7 @@ pub(super) static KEYS: &[Key] = &[
     key("replica.fetch.response.max.bytes", Int,
         Honoured("What a follower asks for in one fetch. A larger first batch still comes.")).or("10485760").min(0),
     key("replica.fetch.wait.max.ms", Int,
-        Honoured("How long a leader holds a follower's fetch when there is nothing new.")).or("500").min(0),
+        Honoured("How long a leader holds a follower's fetch when there is nothing new. An idle stream waits up to eight times as long, within 4 s.")).or("500").min(0),
     key("replica.high.watermark.checkpoint.interval.ms", Long,
         Honoured("How often high watermarks are written to disk.")).or("5000").min(1),
     key("replica.lag.time.max.ms", Long,

@@ -20,8 +20,9 @@ pub(super) const DELETION: Support =
     NoEffect("a dropped segment stays readable for as long as a reply holds it");
 pub(super) const DIRECTORIES: Support =
     NoEffect("a log directory takes new partitions unless it is full or has failed");
-pub(super) const FOLLOWERS: Support =
-    NoEffect("a follower keeps one fetch stream to each leader, and paces it itself");
+pub(super) const FOLLOWERS: Support = NoEffect(
+    "a follower keeps a fetch stream to each leader for each of its threads, and paces them itself",
+);
 pub(super) const GROUP_BUFFERS: Support =
     NoEffect("a group's records are appended at once, and replicated together");
 pub(super) const GROWTH: Support = NoEffect("segments and indexes grow as they fill");

@@ -8,7 +8,7 @@ use std::time::Duration;
 use host::BoxFuture;
 use protocol::messages::{FetchReply, FetchRequest, FetchedPartition, READ_COMMITTED};
 use protocol::{BrokerId, ErrorCode, PartitionId};
-use storage::{Read, Slice};
+use storage::{ColdRead, Read, Slice};
 use tokio::time::Instant;
 
 use super::FIRST_VERSION_WITH_IDS;
@@ -47,6 +47,8 @@ struct Harvest {
     /// Waiting would bring nothing better: there is an error, or more than fits.
     is_final: bool,
     has_held: bool,
+    /// What it may still take from the disk, if it has begun to and replays are paced.
+    allowance_bytes: Option<usize>,
 }
 
 struct Found {
@@ -164,8 +166,9 @@ impl Round {
                         data.records = slice.bytes;
                     }
                     Some((Read::Cold(read), subscription)) => {
-                        (harvest.bytes, harvest.is_final) = (harvest.bytes + room.max(1), true);
-                        found.cold = Some(Box::pin(subscription.partition.read_cold(read)));
+                        let read = self.admit_cold(read, harvest);
+                        found.cold =
+                            read.map(|it| Box::pin(subscription.partition.read_cold(it)) as _);
                     }
                     None => {}
                 }
@@ -180,6 +183,18 @@ impl Round {
             Err(Denial::Refuse(code)) => (found.data.error, harvest.is_final) = (code, true),
         }
         harvest.found.push(found);
+    }
+
+    /// `None` if it must wait for the next fetch.
+    fn admit_cold(&self, mut read: ColdRead, harvest: &mut Harvest) -> Option<ColdRead> {
+        harvest.is_final = true;
+        let ask = || self.broker.replays.allowance_bytes(Instant::now());
+        if let Some(bytes) = harvest.allowance_bytes.or_else(ask) {
+            read = Some(read).filter(|_| bytes > 0)?.in_pieces_of(bytes);
+            harvest.allowance_bytes = Some(bytes.saturating_sub(read.most_bytes()));
+        }
+        harvest.bytes += read.most_bytes().max(1);
+        Some(read)
     }
 
     fn read(

@@ -3,6 +3,7 @@
 use protocol::ErrorCode;
 use protocol::messages::{FetchReply, FetchedPartition, FetchedTopic};
 use protocol::records::{Codec, batches};
+use tokio::time::{Instant, sleep_until};
 
 use super::{Found, Harvest, Round, TopicKey};
 
@@ -12,12 +13,20 @@ const FIRST_VERSION_WITH_HINTS: i16 = 16;
 
 impl Round {
     pub(super) async fn reply(self, mut harvest: Harvest) -> FetchReply {
+        let (paced_from, mut cold_bytes) = (harvest.allowance_bytes.map(|_| Instant::now()), 0);
         for found in &mut harvest.found {
             if let Some(read) = found.cold.take() {
                 match read.await {
                     Ok(slice) => found.data.records = slice.bytes,
                     Err(code) => found.data.error = code,
                 }
+                cold_bytes += found.data.records.len();
+            }
+        }
+        if let Some(start) = paced_from {
+            let due = self.broker.replays.charge(cold_bytes, start);
+            if due > Instant::now() {
+                sleep_until(due).await;
             }
         }
         self.remember(&harvest.found);
