@@ -10,7 +10,9 @@ use metadata::{Image, RecordBatch};
 use crate::quorum::Machine;
 
 /// A broker that is further behind than this gets a snapshot.
-const MAX_TAIL_BYTES: usize = 1 << 20;
+const TAIL_BYTES: usize = 1 << 20;
+/// On top of that, so that the tail holds a fail-over's batch and those that follow it at once.
+const TAIL_BYTES_PER_PARTITION: usize = 128;
 
 #[derive(Default)]
 pub struct Committed {
@@ -41,7 +43,8 @@ impl Committed {
             .try_for_each(|record| image.apply(record))
             .map_err(io::Error::other)?;
         (self.image, self.nonce) = (image, batch.nonce);
-        while self.tail_bytes > MAX_TAIL_BYTES
+        let max_tail_bytes = TAIL_BYTES + TAIL_BYTES_PER_PARTITION * self.image.partition_count();
+        while self.tail_bytes > max_tail_bytes
             && let Some((_, oldest)) = self.tail.pop_front()
         {
             self.tail_bytes -= oldest.len();

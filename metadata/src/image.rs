@@ -27,6 +27,8 @@ pub struct Image {
     /// The names that hold a '.', by their form with '_' in its place.
     dotted_names: OrdMap<String, Arc<str>>,
     leaderless: OrdSet<PartitionId>,
+    /// Of the brokers that have any replica.
+    loads: OrdMap<BrokerId, Load>,
     /// Defaults for every broker.
     pub cluster_settings: Arc<Overrides>,
     pub broker_settings: OrdMap<BrokerId, Arc<Overrides>>,
@@ -36,6 +38,14 @@ pub struct Image {
     pub features: OrdMap<String, i16>,
     pub features_epoch: i64,
     pub next_producer_id: i64,
+}
+
+/// What is assigned to a broker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Load {
+    pub replicas: usize,
+    /// Those of them that are their partition's preferred leader.
+    pub preferred: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -171,6 +181,14 @@ impl Image {
         self.leaderless.iter().filter_map(|&id| self.partition(id).map(|it| (id, it.0, it.1)))
     }
 
+    pub fn load_of(&self, id: BrokerId) -> Load {
+        self.loads.get(&id).copied().unwrap_or_default()
+    }
+
+    pub fn partition_count(&self) -> usize {
+        self.loads.values().map(|load| load.preferred).sum()
+    }
+
     /// For a client's request, which names a topic and is told what is missing.
     pub fn partition_named(
         &self,
@@ -258,6 +276,7 @@ impl Image {
                 for (id, _) in topic.each_partition().filter(|(_, it)| !it.leader.is_some()) {
                     self.leaderless.remove(&id);
                 }
+                topic.partitions.iter().for_each(|state| self.count(&state.replicas, -1));
                 self.dotted_names.remove(&topic.name.replace('.', "_"));
             }
             Record::Partition { id, state } => self.set_partition(id, state)?,
@@ -304,21 +323,39 @@ impl Image {
         let Topic { partitions, displaced, .. } = self.topic_mut(id.topic)?;
         let (has_leader, is_displaced) = (state.leader.is_some(), !state.has_preferred_leader());
         let old = match usize::try_from(id.index) {
-            Ok(index) if index < partitions.len() => Some(partitions.set(index, state)),
+            Ok(index) if index < partitions.len() => Some(partitions.set(index, state.clone())),
             Ok(index) if index == partitions.len() => {
-                partitions.push_back(state);
+                partitions.push_back(state.clone());
                 None
             }
             _ => return Err(MetadataError::Malformed("a partition index skips ahead")),
         };
         *displaced += usize::from(is_displaced);
         *displaced -= usize::from(old.as_ref().is_some_and(|old| !old.has_preferred_leader()));
+        let old_replicas = old.as_ref().map_or(&[][..], |old| &old.replicas);
+        if old_replicas != state.replicas {
+            self.count(&state.replicas, 1);
+            self.count(old_replicas, -1);
+        }
         if !has_leader {
             self.leaderless.insert(id);
         } else if old.is_some_and(|old| !old.leader.is_some()) {
             self.leaderless.remove(&id);
         }
         Ok(())
+    }
+
+    fn count(&mut self, replicas: &[BrokerId], change: isize) {
+        for (position, &id) in replicas.iter().enumerate() {
+            let load = self.loads.entry(id).or_default();
+            load.replicas = load.replicas.saturating_add_signed(change);
+            if position == 0 {
+                load.preferred = load.preferred.saturating_add_signed(change);
+            }
+            if load.replicas == 0 {
+                self.loads.remove(&id);
+            }
+        }
     }
 
     fn topic_mut(&mut self, id: TopicId) -> Result<&mut Topic, MetadataError> {

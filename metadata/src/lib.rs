@@ -11,7 +11,7 @@ mod record;
 pub mod settings;
 mod stored;
 
-pub use image::{Broker, BrokerState, Cluster, Image, Partition, Topic, is_internal_topic};
+pub use image::{Broker, BrokerState, Cluster, Image, Load, Partition, Topic, is_internal_topic};
 pub use memo::Memo;
 pub use record::{Changes, Record, RecordBatch, Scope};
 

@@ -41,19 +41,10 @@ impl Placer {
             id: broker.id,
             rack: broker.rack.clone(),
             is_fenced: broker.state == BrokerState::Fenced,
-            leaders: Count::default(),
-            replicas: Count::default(),
+            leaders: Count { in_topic: 0, in_cluster: image.load_of(broker.id).preferred },
+            replicas: Count { in_topic: 0, in_cluster: image.load_of(broker.id).replicas },
         });
-        let mut candidates: Vec<Candidate> = candidates.collect();
-        for partition in image.topics.values().flat_map(|topic| &topic.partitions) {
-            for (position, id) in partition.replicas.iter().enumerate() {
-                if let Ok(at) = candidates.binary_search_by_key(id, |candidate| candidate.id) {
-                    candidates[at].replicas.in_cluster += 1;
-                    candidates[at].leaders.in_cluster += usize::from(position == 0);
-                }
-            }
-        }
-        Self { candidates }
+        Self { candidates: candidates.collect() }
     }
 
     /// Each partition's replicas, the preferred leader first.
