@@ -107,6 +107,8 @@ impl Lifeline {
 
     async fn beat(&mut self, epoch: BrokerEpoch) -> Result<(), String> {
         let (id, interval) = (self.config.node_id, self.config.heartbeat_interval);
+        // A session may have been set with little to spare.
+        let is_exact = self.config.settings.is_explicit("broker.heartbeat.interval.ms");
         loop {
             let (sent, term) = (self.status.get(), self.channel.link.term());
             let Status { metadata_offset, wants_shutdown, .. } = sent;
@@ -116,6 +118,7 @@ impl Lifeline {
             link.set_in_touch(reply.as_ref().is_some_and(|reply| !reply.error.is_error()));
             let pause = match wants_shutdown {
                 true => SHUTDOWN_HEARTBEAT_INTERVAL,
+                false if is_exact => interval,
                 false => link.host.until_tick(interval),
             };
             match reply {

@@ -49,7 +49,7 @@ async fn expire_sessions(
         let doubted = active.sessions.lock().doubt(now_ms);
         for id in doubted {
             let (controller, active) = (controller.clone(), active.clone());
-            probes.spawn(async move { fence_if_dead(&controller, &active, id).await });
+            probes.spawn(async move { spare_if_alive(&controller, &active, id).await });
         }
         if active.sessions.lock().has_lapsed(now_ms) {
             let fenced = active.decide(move |draft, sessions| {
@@ -60,6 +60,14 @@ async fn expire_sessions(
             });
             fenced.await?;
         }
+    }
+}
+
+/// A refusal proves nothing here: the broker's connection is open, so its address may be at fault.
+async fn spare_if_alive(controller: &Controller, active: &Active, id: BrokerId) {
+    let Some(broker) = controller.image().brokers.get(&id).cloned() else { return };
+    if let Probed::Alive = probe(controller, &broker).await {
+        active.sessions.lock().spare(id);
     }
 }
 

@@ -6,7 +6,8 @@ use futures_util::StreamExt;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant as _, RaftMetrics, ServerState};
 use protocol::node::SurveyVoter;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
 use super::raft::{self, Types};
@@ -66,6 +67,7 @@ fn progress(voter: &Voter, metrics: &RaftMetrics<Types>) -> Option<Progress> {
 
 /// Stands in for openraft's own ticker, which would wake every voter fifty times a second.
 pub async fn send_heartbeats(voter: Arc<Voter>) {
+    let mut surveys = JoinSet::new();
     loop {
         voter.peers.roster.wait_until(|roster| roster.latest.members.len() > 1).await;
         voter.leadership.wait_until(|now| now.leader == Some(voter.id)).await;
@@ -75,17 +77,17 @@ pub async fn send_heartbeats(voter: Arc<Voter>) {
         if voter.raft.trigger().heartbeat().await.is_err() {
             return;
         }
-        let next_at = Instant::now() + voter.host.until_tick(voter.timing.heartbeat);
+        while surveys.try_join_next().is_some() {}
         if let Some(term) = voter.seat.read(|seat| seat.lagging_term(Instant::now())) {
-            let _ = timeout_at(next_at, reach_majority(&voter, term)).await;
+            surveys.spawn(timeout(voter.timing.lease, reach_majority(voter.clone(), term)));
         }
-        sleep_until(next_at).await;
+        sleep(voter.host.until_tick(voter.timing.heartbeat)).await;
     }
 }
 
 /// Tells followers that wait for their disks from followers that are gone. Turning inactive for the
 /// former would fail the change that they are syncing, which is then sent again and meets itself.
-async fn reach_majority(voter: &Voter, term: u64) {
+async fn reach_majority(voter: Arc<Voter>, term: u64) {
     let (request, asked_at) = (SurveyVoter { from: voter.id }, Instant::now());
     let (mut replies, mut reached) = (voter.peers.ask_all(&request), vec![voter.id]);
     while let Some((id, reply)) = replies.next().await {

@@ -70,6 +70,7 @@ impl Serve<Heartbeat> for ControllerSession {
             let outcome = match step {
                 Ok(Step::Stay) => Ok(false),
                 Ok(_) => {
+                    active.sessions.lock().excuse(heartbeat.id);
                     active
                         .decide(move |draft, sessions| take_step(draft, sessions, &heartbeat))
                         .await?

@@ -69,9 +69,9 @@ impl Sessions {
     }
 
     /// Counts a silence from before this controller was active. The broker keeps time enough to
-    /// find the new controller.
+    /// find the new controller, and all of a session whose length is set.
     pub fn backdate(&mut self, id: BrokerId, silence: Duration) {
-        if let Some(session) = self.live.get_mut(&id) {
+        if let Some(session) = self.live.get_mut(&id).filter(|_| self.fixed_length.is_none()) {
             let counted_ms = (silence.as_millis() as u64).min(session.length_ms * 3 / 10);
             session.heard_at_ms = session.heard_at_ms.saturating_sub(counted_ms);
         }
@@ -133,6 +133,13 @@ impl Sessions {
     /// The broker has answered a probe.
     pub fn spare(&mut self, id: BrokerId) {
         if let Some(session) = self.live.get_mut(&id).filter(|it| it.doubt != Doubt::None) {
+            session.doubt = Doubt::Spared;
+        }
+    }
+
+    /// The reply to its heartbeat is held up, and it sends no other meanwhile.
+    pub fn excuse(&mut self, id: BrokerId) {
+        if let Some(session) = self.live.get_mut(&id) {
             session.doubt = Doubt::Spared;
         }
     }

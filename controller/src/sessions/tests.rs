@@ -10,6 +10,7 @@ struct Scene {
     /// Of three brokers, so many fall silent at the start.
     silent: i32,
     answers_probes: bool,
+    awaits_reply: bool,
     heartbeat_interval_ms: u32,
     fixed_length: Option<Duration>,
     earlier_silence_ms: u64,
@@ -20,6 +21,7 @@ struct Scene {
 const FREEZE: Scene = Scene {
     silent: 1,
     answers_probes: false,
+    awaits_reply: false,
     heartbeat_interval_ms: 250,
     fixed_length: None,
     earlier_silence_ms: 0,
@@ -41,6 +43,9 @@ fn lapse_ms(scene: Scene) -> u64 {
     let mut sessions = Sessions::new(&Image::default(), scene.fixed_length, START_MS);
     (1..=3).for_each(|id| sessions.renew(&broker(id), 0, START_MS));
     sessions.backdate(FIRST, Duration::from_millis(scene.earlier_silence_ms));
+    if scene.awaits_reply {
+        sessions.excuse(FIRST);
+    }
     let (paused_ms, resumed_ms) = scene.pause_ms;
     for elapsed_ms in (0..paused_ms).chain(resumed_ms..20_000) {
         let now_ms = START_MS + elapsed_ms;
@@ -66,8 +71,10 @@ fn a_session_is_cut_short_only_for_a_broker_that_alone_answers_nothing() {
     let cases = [
         ("a frozen process", FREEZE, 1000),
         ("its workers run", Scene { answers_probes: true, ..FREEZE }, 2000),
+        ("its heartbeat is held", Scene { awaits_reply: true, ..FREEZE }, 2000),
         ("most brokers are silent", Scene { silent: 2, ..FREEZE }, 2000),
         ("the setting is explicit", Scene { fixed_length, ..FREEZE }, 2000),
+        ("and is given whole", Scene { fixed_length, earlier_silence_ms: 450, ..FREEZE }, 2000),
         ("four heartbeats are the least", Scene { heartbeat_interval_ms: 400, ..FREEZE }, 1600),
         ("even of a whole session", Scene { heartbeat_interval_ms: 2000, ..FREEZE }, 8000),
         ("it fell silent as the controller", Scene { earlier_silence_ms: 450, ..FREEZE }, 550),

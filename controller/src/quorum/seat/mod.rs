@@ -199,7 +199,7 @@ impl Seat {
     /// A majority was still in `term` after `asked_at`.
     pub fn reach(&mut self, term: u64, asked_at: Instant) {
         if let Some(lead) = self.lead.as_mut().filter(|_| term == self.term) {
-            lead.reached_at = asked_at;
+            lead.reached_at = lead.reached_at.max(asked_at);
         }
     }
 
