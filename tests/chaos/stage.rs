@@ -22,6 +22,8 @@ const SETTINGS: &[&str] = &[
     // A fault must outlast these to be noticed.
     "broker.session.timeout.ms=1000",
     "replica.lag.time.max.ms=800",
+    // Several workers and fetch streams, however few cores the machine has.
+    "num.network.threads=3",
 ];
 
 pub struct Stage {

@@ -25,7 +25,7 @@ const PARTITIONS: usize = 12;
 /// Retention then recycles the page cache within a round, as on a broker that has run for days.
 const PROMPT_RETENTION: &[&str] = &[
     "log.retention.check.interval.ms=500",
-    "log.segment.delete.delay.ms=0",
+    "log.segment.delete.delay.ms=100",
     "log.initial.task.delay.ms=0",
 ];
 /// Segments of 32 MiB, and 128 MiB for a partition.

@@ -11,7 +11,8 @@ pub const BULK: Shape = Shape {
     producers: 1,
     spread: Spread::AllPartitions,
     in_flight: 5,
-    batch_records: 256,
+    // Four such batches just fit the 1 MiB that a fetch takes from a partition.
+    batch_records: 250,
     value_bytes: 1024,
     content: Content::Random,
 };
