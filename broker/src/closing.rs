@@ -53,7 +53,9 @@ impl Broker {
             let is_offline = |id| view.hosted.get(&id).is_some_and(|it| it.partition.is_offline());
             checkpoints.extend(last.into_iter().filter(|it| is_offline(it.partition)));
             let epoch = epoch.filter(|_| is_whole[at]);
+            let (storage, path) = (self.storage.clone(), dirs[at].path.clone());
             let finish = move || {
+                storage.withdraw_sync_mark(&path)?;
                 dir.write_checkpoints(&checkpoints)?;
                 epoch.map_or(Ok(()), |epoch| dir.mark_clean_shutdown(epoch))
             };

@@ -218,6 +218,9 @@ impl Fetcher {
         for data in reply.partitions {
             let id = data.position.partition;
             let Some(following) = self.following.get_mut(&id) else { continue };
+            if data.is_awaited && !data.records.is_empty() {
+                self.broker.replays.note_write(data.records.len());
+            }
             match following.partition.follow(self.leader, &data) {
                 _ if !data.ends_fetch => {}
                 Followed::Again(synced) => {

@@ -147,16 +147,22 @@ impl Broker {
         self.is_draining.store(true, Ordering::Relaxed);
         self.view.load().partitions().for_each(|partition| partition.begin_stopping());
         let undrained =
-            || self.view.load().partitions().filter(|partition| !partition.is_drained()).count();
+            || Vec::from_iter(self.view.load().partitions().filter(|it| !it.is_drained()).cloned());
         let drained = async {
-            while undrained() > 0 {
+            let mut awaited = undrained();
+            while !awaited.is_empty() {
                 sleep(DRAIN_POLL).await;
+                awaited.retain(|partition| !partition.is_drained());
+                if awaited.is_empty() {
+                    // Others may have come to lead meanwhile.
+                    awaited = undrained();
+                }
             }
         };
         if timeout(DRAIN_PATIENCE, drained).await.is_err() {
             warn!(
                 "followers of {} partition(s) did not catch up, so acks=1 records may be lost",
-                undrained()
+                undrained().len()
             );
         }
         self.status.update(|status| status.wants_shutdown = true);

@@ -18,6 +18,8 @@ pub struct Backlog(Mutex<Tally>);
 #[derive(Default)]
 struct Tally {
     idle_bytes: u64,
+    /// Those that hold any.
+    idle_logs: u64,
     busy_bytes: u64,
     busy_logs: u64,
 }
@@ -42,7 +44,12 @@ impl Share {
         tally.remove(self);
         let total_bytes = tally.idle_bytes + tally.busy_bytes + bytes;
         let is_large = match is_idle {
-            true => bytes > MAX_IDLE_LOG_BYTES || tally.idle_bytes + bytes > part_bytes,
+            // The second half is kept for small logs, each of which would otherwise cost a sync.
+            true => {
+                let is_above_average = bytes * tally.idle_logs > tally.idle_bytes;
+                let room_bytes = if is_above_average { part_bytes / 2 } else { part_bytes };
+                bytes > MAX_IDLE_LOG_BYTES || tally.idle_bytes + bytes > room_bytes
+            }
             // Or a few large logs that now only trickle would have the others saved all the time.
             false => {
                 total_bytes > bound_bytes / 4 * 3 && bytes * tally.busy_logs > tally.busy_bytes
@@ -65,6 +72,7 @@ impl Tally {
     fn add(&mut self, share: &Share) {
         if share.is_idle {
             self.idle_bytes += share.bytes;
+            self.idle_logs += u64::from(share.bytes > 0);
         } else {
             self.busy_bytes += share.bytes;
             self.busy_logs += 1;
@@ -74,9 +82,22 @@ impl Tally {
     fn remove(&mut self, share: &Share) {
         if share.is_idle {
             self.idle_bytes -= share.bytes;
+            self.idle_logs -= u64::from(share.bytes > 0);
         } else {
             self.busy_bytes -= share.bytes;
             self.busy_logs -= 1;
         }
     }
+}
+
+#[test]
+fn large_idle_logs_leave_room_for_small_ones() {
+    let config = LogConfig { max_unsynced_bytes: 1000, ..LogConfig::default() };
+    let (backlog, mut shares) = (Arc::new(Backlog::default()), Vec::new());
+    let mut is_saved = |bytes| {
+        shares.push(Share::new(backlog.clone()));
+        shares.last_mut().unwrap().report(bytes, true, &config)
+    };
+    assert_eq!([10, 400, 300, 290].map(&mut is_saved), [false, false, true, true]);
+    assert_eq!((0..60).filter(|_| is_saved(10)).count(), 1, "only the last finds no room");
 }

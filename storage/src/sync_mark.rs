@@ -57,6 +57,12 @@ impl Storage {
         self.restore_sync_mark(data_dir);
     }
 
+    /// Blocking. Call it at a clean stop: the next process may be of a release that leaves the mark
+    /// in place whatever its syncs do.
+    pub fn withdraw_sync_mark(&self, data_dir: &Path) -> io::Result<()> {
+        self.begin_recovery(data_dir)
+    }
+
     /// Blocking. Without the mark the next recovery is only slower, so a failure is no error.
     pub(crate) fn restore_sync_mark(&self, data_dir: &Path) {
         let Some(state) = self.sync_marks.of(data_dir) else { return };

@@ -18,6 +18,7 @@ mod racks;
 mod recovery;
 mod refusals;
 mod registration;
+mod replays;
 mod shutdown;
 #[path = "../support/mod.rs"]
 mod support;

@@ -63,6 +63,30 @@ fn a_follower_speaks_for_no_unsynced_record_and_goes_on_with_other_partitions() 
 }
 
 #[test]
+fn a_follower_syncs_what_it_finds_after_a_crash_before_it_speaks_for_it() {
+    let files = FaultyFiles::default();
+    let (mut cluster, node, client) = two_brokers(&files);
+    node.stop().unwrap();
+    cluster.start_node(1);
+    client.await_brokers(2);
+    let durable = client.create_topic("durable", &[&[2, 1]], &["flush.messages=1"]).remove(0);
+    let other = client.create_topic("other", &[&[2, 1]], &[]).remove(0);
+    client.write(&durable, &numbered(0..3));
+    cluster.kill(1);
+
+    let gate = files.hold(Call::Sync, &cluster.data_dir(1).join("durable-0"));
+    let node = InnerNode::start(cluster.file(1), &files);
+    wait_until("the follower's sync", || gate.arrivals() > 0);
+    client.await_isr(&other, &[1, 2]);
+    client.write(&other, &numbered(0..5));
+    assert_eq!(client.state(&durable).unwrap().isr, [2]);
+
+    gate.open();
+    client.await_isr(&durable, &[1, 2]);
+    node.stop().unwrap();
+}
+
+#[test]
 fn a_follower_that_catches_up_from_the_disk_holds_up_no_other_partition() {
     let files = FaultyFiles::default();
     let (mut cluster, node, client) = two_brokers(&files);

@@ -34,6 +34,12 @@ impl Serve<DeleteRecordsRequest> for BrokerSession {
             }
             // Or a crash would bring the records back.
             let is_stored = trimmed.iter().all(Result::is_err) || broker.checkpoint().await;
+            for outcome in &mut trimmed {
+                // A log is away only for a change of role.
+                if outcome.is_ok_and(|(partition, _)| partition.has_missed_checkpoint()) {
+                    *outcome = Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+                }
+            }
             let (mut trimmed, mut topics) = (trimmed.into_iter(), Vec::new());
             for topic in request.topics {
                 let mut partitions = Vec::new();

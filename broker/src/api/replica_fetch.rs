@@ -102,6 +102,8 @@ impl Stream {
             // The connection polls this when the next request comes, so that needs no waker.
             while state.requests == number {
                 if std::mem::take(&mut must_look) {
+                    // Or partitions that are in memory could fill every reply.
+                    state.collect_cold(context, &mut round);
                     state.collect(&broker.view.load(), &mut round);
                 }
                 state.collect_cold(context, &mut round);

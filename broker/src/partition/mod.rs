@@ -79,6 +79,7 @@ struct State {
     /// Where the last flush ended, and when the first record after it came.
     flushed_to: Offset,
     unflushed_since_ms: Option<u64>,
+    has_missed_checkpoint: bool,
     places: Places,
     /// The leader's last reply said that its watermark waits for this replica.
     is_awaited: bool,
@@ -203,6 +204,7 @@ impl Partition {
             waiters: Vec::new(),
             wakings: 0,
             unflushed_since_ms: None,
+            has_missed_checkpoint: false,
             places: commons.duties.new_places(),
             is_awaited: false,
             made_way_in: None,
@@ -311,6 +313,7 @@ impl Partition {
         self.enrol(state, Roll::Untidy);
         self.enrol(state, Roll::Unrecorded);
         self.look_for_holes(state);
+        self.sync_what_was_found(state);
         self.react(state, |replica, now_ms, out| {
             replica.log_replaced(start, end, out);
             if let Some(assignment) = deferred {

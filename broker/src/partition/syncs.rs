@@ -54,6 +54,15 @@ impl Partition {
         syncs.next.insert(next).1.clone()
     }
 
+    /// A recovered or reworked log can end in records that no append will have synced.
+    pub(super) fn sync_what_was_found(self: &Arc<Self>, state: &mut State) {
+        let is_durable = state.config.log.sync_every_append;
+        if let Some(log) = state.log().filter(|log| is_durable && !log.is_synced()) {
+            let flush = log.flush();
+            self.sync_in_turn(state, flush);
+        }
+    }
+
     async fn run_syncs(self: Arc<Self>) {
         let take_next = || {
             let syncs = &mut self.state.lock().syncs;

@@ -131,7 +131,13 @@ impl Partition {
     pub fn take_checkpoint(&self) -> Option<Checkpoint> {
         let state = &mut *self.state.lock();
         state.leave(Roll::Unrecorded);
+        state.has_missed_checkpoint = matches!(state.log, Whereabouts::Away);
         self.checkpoint_of(state)
+    }
+
+    /// Whether the last of those visits found the log away.
+    pub fn has_missed_checkpoint(&self) -> bool {
+        self.state.lock().has_missed_checkpoint
     }
 
     fn checkpoint_of(&self, state: &mut State) -> Option<Checkpoint> {

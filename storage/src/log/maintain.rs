@@ -31,7 +31,10 @@ impl Log {
     pub fn retention_due_ms(&self) -> Option<i64> {
         let first = self.segments.first().map(|it| it.summary).filter(|it| it.size > 0);
         let rest_bytes = first.map(|first| self.size_bytes() - first.size as u64);
-        if rest_bytes.zip(self.config.retention_bytes).is_some_and(|(rest, limit)| rest >= limit) {
+        let is_too_large =
+            rest_bytes.zip(self.config.retention_bytes).is_some_and(|(rest, limit)| rest >= limit);
+        // A segment below the start is left only if it could not be given a successor.
+        if is_too_large || first.is_some_and(|first| first.end <= self.start) {
             return Some(i64::MIN);
         }
         let active = self.segments.last().map(|it| it.summary);
@@ -182,6 +185,10 @@ impl Log {
             && (self.roll())
                 .inspect_err(|error| warn!("Keeping an expired segment for now: {error}"))
                 .is_ok()
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.segments.iter().all(|segment| segment.is_synced())
     }
 
     /// Plans to make all that has been appended so far durable.

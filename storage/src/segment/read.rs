@@ -93,6 +93,14 @@ impl ColdRead {
         self.wanted.max_bytes.min(self.file.summary().size)
     }
 
+    /// What it will return, if the segment's records are all of one size.
+    pub fn likely_bytes(&self) -> usize {
+        let summary = self.file.summary();
+        let left = (self.wanted.below.min(summary.end) - self.wanted.from).max(0);
+        let share = left as f64 / (summary.end - summary.base).max(1) as f64;
+        self.most_bytes().min((summary.size as f64 * share).ceil() as usize)
+    }
+
     /// Makes it stop at `piece_bytes`, unless it would then return nothing.
     pub fn in_pieces_of(self, piece_bytes: usize) -> Self {
         Self { piece_bytes, ..self }

@@ -191,7 +191,7 @@ impl Round {
         let ask = || self.broker.replays.allowance_bytes(Instant::now());
         if let Some(bytes) = harvest.allowance_bytes.or_else(ask) {
             read = Some(read).filter(|_| bytes > 0)?.in_pieces_of(bytes);
-            harvest.allowance_bytes = Some(bytes.saturating_sub(read.most_bytes()));
+            harvest.allowance_bytes = Some(bytes.saturating_sub(read.likely_bytes()));
         }
         harvest.bytes += read.most_bytes().max(1);
         Some(read)
