@@ -20,7 +20,8 @@ const SMALL_GROUPS: usize = 32;
 /// Of a busy consumer that commits after every poll. Both products keep up with it, and so do the
 /// same work in a second.
 const COMMIT_PAUSE: Duration = Duration::from_millis(100);
-const COMMIT_ROUND: Duration = Duration::from_secs(3);
+/// The cleaner's backoff, so that each round pays for compacting the offsets topic.
+const COMMIT_ROUND: Duration = Duration::from_secs(15);
 /// Kafka's heartbeat interval. Each round's joiner comes at another moment within it.
 const JOINER_SPREAD: Duration = Duration::from_secs(5);
 
@@ -98,8 +99,10 @@ fn commits(cluster: &Cluster, topics: (&Topic, &Topic), options: &Options, repor
             commit_for(groups, pause, time / loads.len() as u32);
         }
     });
-    for _ in 0..options.rounds {
-        for (name, groups, pause) in &loads {
+    for (name, groups, pause) in &loads {
+        // The compaction that the load before has caused falls into this.
+        commit_for(groups, *pause, COMMIT_ROUND);
+        for _ in 0..options.rounds {
             let (before, start) = (cluster.cpu(), Instant::now());
             let count = commit_for(groups, *pause, COMMIT_ROUND) as f64;
             let (seconds, cpu) = (start.elapsed().as_secs_f64(), cluster.cpu() - before);

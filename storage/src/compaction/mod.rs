@@ -13,6 +13,7 @@
 mod merge;
 mod progress;
 mod reader;
+mod recent;
 mod sorter;
 mod survey;
 
@@ -208,7 +209,7 @@ impl Compaction {
             return Err(overtaken());
         }
         let is_done = match &mut stage {
-            Stage::Reading(survey) => survey.read(plan)?,
+            Stage::Reading(survey) => survey.read(plan, doomed)?,
             Stage::SortingKeys(survey) => survey.keys.prepare()?,
             Stage::Judging(survey) => survey.judge(&mut plan.sources, doomed)?,
             Stage::SortingDoomed => doomed.prepare()?,

@@ -14,16 +14,20 @@ pub struct Reader {
     segment: Segment,
     log_start: Offset,
     pub walk: Walk,
+    /// The walk's count of reads before it came to its last batch.
+    reads_before: u64,
 }
 
 impl Reader {
     /// `None` if the segment has left the log.
     pub fn open(segment: &Segment, plan: &Plan) -> io::Result<Option<Self>> {
         let walk = segment.walk(segment.summary.base, plan.epochs.clone())?;
-        Ok(walk.map(|walk| Self { segment: segment.clone(), log_start: plan.log_start, walk }))
+        let (segment, log_start) = (segment.clone(), plan.log_start);
+        Ok(walk.map(|walk| Self { segment, log_start, walk, reads_before: 0 }))
     }
 
     pub fn advance(&mut self) -> io::Result<Option<BatchHeader>> {
+        self.reads_before = self.walk.sectors.reads;
         let why = match self.walk.advance()? {
             None => return Ok(None),
             Some(Piece::Damage(found)) => found.why,
@@ -33,11 +37,14 @@ impl Reader {
         Err(self.damage(why))
     }
 
-    /// The batch that was just passed. Its bytes may have been read anew, so it is verified again.
+    /// The batch that was just passed. If its bytes may have been read anew, it is verified again.
     pub fn batch(&mut self, header: &BatchHeader) -> io::Result<Batch<'_>> {
-        let file = &self.segment.file;
+        self.walk.bytes_of(header)?;
+        let (file, is_verified) =
+            (&self.segment.file, self.walk.sectors.reads == self.reads_before);
         let batch = Batch::parse(self.walk.bytes_of(header)?);
-        let batch = batch.ok().filter(|it| it.header == *header && it.verify().is_ok());
+        let batch =
+            batch.ok().filter(|it| it.header == *header && (is_verified || it.verify().is_ok()));
         batch.ok_or_else(|| file.suspect(damage(&file.path(), "two reads differ")))
     }
 

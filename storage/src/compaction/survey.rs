@@ -9,12 +9,15 @@ use siphasher::sip128::SipHasher13;
 
 use super::progress::Due;
 use super::reader::Reader;
+use super::recent::{Displaced, Recent};
 use super::sorter::Sorter;
 use super::{Plan, STEP_BYTES, Source};
 use crate::holes::StandIn;
 use crate::producers::REMEMBERED_BATCHES;
 
 const STEP_RECORDS: usize = 1 << 18;
+/// This part of the buffer, at most, is for the recent keys.
+const RECENT_SHARE: usize = 16;
 
 /// A record's offset, and whether it is a tombstone that may go. Marks sort by offset.
 #[derive(Clone, Copy)]
@@ -66,7 +69,8 @@ pub fn is_untouchable(header: &BatchHeader) -> bool {
 pub struct Survey {
     /// Clients choose the keys, but cannot know which of them this takes for one.
     hasher: SipHasher13,
-    /// For each record with a key, that key's hash and the record's mark.
+    recent: Recent,
+    /// For each record that has left `recent` and is not known to go, its key's hash and its mark.
     pub keys: Sorter<3>,
     next_source: usize,
     reader: Option<Reader>,
@@ -76,9 +80,12 @@ pub struct Survey {
 
 impl Survey {
     pub fn new(plan: &Plan, max_bytes: usize) -> Self {
+        let offsets = plan.end() - plan.sources[0].segment.summary.base;
+        let recent_bytes = max_bytes / RECENT_SHARE;
         Self {
             hasher: SipHasher13::new_with_key(&plan.directory.host().random.bytes()),
-            keys: Sorter::new(&plan.directory, max_bytes),
+            recent: Recent::new(usize::try_from(offsets).unwrap_or(usize::MAX), recent_bytes),
+            keys: Sorter::new(&plan.directory, max_bytes - recent_bytes),
             next_source: 0,
             reader: None,
             last_stand_in: None,
@@ -86,10 +93,12 @@ impl Survey {
     }
 
     /// True once every segment is read.
-    pub fn read(&mut self, plan: &mut Plan) -> io::Result<bool> {
+    pub fn read(&mut self, plan: &mut Plan, doomed: &mut Sorter<1>) -> io::Result<bool> {
         let enough_bytes = plan.moved_bytes + STEP_BYTES;
         while plan.moved_bytes < enough_bytes {
-            let Some(source) = plan.sources.get(self.next_source) else { return Ok(true) };
+            let Some(source) = plan.sources.get(self.next_source) else {
+                return self.recent.drain().try_for_each(|it| self.keys.push(it)).map(|()| true);
+            };
             let reader = match self.reader.take() {
                 // Without one, retention has taken the segment, and all before it.
                 None => Reader::open(&source.segment, plan)?,
@@ -99,7 +108,7 @@ impl Survey {
                 && let Some(header) = reader.advance()?
             {
                 plan.moved_bytes += header.size as u64;
-                self.note(plan, &reader.batch(&header)?)?;
+                self.note(plan, &reader.batch(&header)?, doomed)?;
                 self.reader = Some(reader);
             } else {
                 (self.next_source, self.last_stand_in) = (self.next_source + 1, None);
@@ -108,7 +117,12 @@ impl Survey {
         Ok(false)
     }
 
-    fn note(&mut self, plan: &mut Plan, batch: &Batch<'_>) -> io::Result<()> {
+    fn note(
+        &mut self,
+        plan: &mut Plan,
+        batch: &Batch<'_>,
+        doomed: &mut Sorter<1>,
+    ) -> io::Result<()> {
         let (header, source) = (&batch.header, &mut plan.sources[self.next_source]);
         let is_stand_in = StandIn::of(header) == Some(StandIn::Compacted);
         let before = std::mem::replace(&mut self.last_stand_in, is_stand_in.then_some(*header));
@@ -132,7 +146,7 @@ impl Survey {
             let offset = header.base_offset + record.offset_delta.into();
             let is_spent = record.is_tombstone() && has_expired && offset < plan.cleared_to;
             if record.is_tombstone() && !is_spent {
-                source.has_undated_tombstone |= horizon_ms.is_none();
+                plan.sources[self.next_source].has_undated_tombstone |= horizon_ms.is_none();
                 // Those that have expired all count as due together.
                 let horizon_ms = horizon_ms.unwrap_or(plan.horizon_ms).max(plan.now_ms);
                 if plan.due.is_none_or(|due| horizon_ms <= due.horizon_ms) {
@@ -140,7 +154,11 @@ impl Survey {
                 }
             }
             let (high, low) = self.hasher.hash(key).as_u64();
-            self.keys.push([high, low, Mark::new(offset, is_spent).0])?;
+            match self.recent.put([high, low, Mark::new(offset, is_spent).0]) {
+                Displaced::Nothing => {}
+                Displaced::SameKey(mark) => doom(Mark(mark), &mut plan.sources, doomed)?,
+                Displaced::OtherKey(entry) => self.keys.push(entry)?,
+            }
         }
         Ok(())
     }
@@ -152,12 +170,15 @@ impl Survey {
             let Some([high, low, mark]) = self.keys.take()? else { return Ok(true) };
             let is_replaced = self.keys.peek().is_some_and(|next| next[..2] == [high, low]);
             if is_replaced || Mark(mark).is_spent() {
-                let offset = Mark(mark).offset();
-                let place = sources.partition_point(|it| it.segment.summary.end <= offset);
-                sources[place].doomed_records += 1;
-                doomed.push([mark])?;
+                doom(Mark(mark), sources, doomed)?;
             }
         }
         Ok(false)
     }
+}
+
+fn doom(mark: Mark, sources: &mut [Source], doomed: &mut Sorter<1>) -> io::Result<()> {
+    let place = sources.partition_point(|it| it.segment.summary.end <= mark.offset());
+    sources[place].doomed_records += 1;
+    doomed.push([mark.0])
 }

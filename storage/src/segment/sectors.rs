@@ -28,6 +28,8 @@ pub struct Sectors {
     pub limit: usize,
     /// The bytes between it and the limit read as zeros.
     pub file_bytes: usize,
+    /// How often the buffer has been filled.
+    pub reads: u64,
     bad_sectors: Vec<usize>,
     buffer: Vec<u8>,
     buffer_position: usize,
@@ -48,6 +50,7 @@ impl Sectors {
             path,
             limit: limit.unwrap_or(file_bytes),
             file_bytes,
+            reads: 0,
             bad_sectors: Vec::new(),
             buffer: Vec::new(),
             buffer_position: 0,
@@ -62,6 +65,7 @@ impl Sectors {
             let is_dense = (buffered.start..=buffered.end).contains(&position);
             let ahead = if is_dense { 2 * self.buffer.len() } else { 0 };
             let wanted = ahead.clamp(MIN_READ_BYTES, MAX_READ_BYTES).max(length);
+            self.reads += 1;
             let mut buffer = std::mem::take(&mut self.buffer);
             buffer.resize(wanted.min(self.limit - position), 0);
             let present_bytes = self.file_bytes.saturating_sub(position).min(buffer.len());
