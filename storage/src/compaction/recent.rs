@@ -10,7 +10,12 @@ const MAX_PLACES: usize = 1 << 16;
 const VACANT: Entry = [0, 0, u64::MAX];
 
 /// Each key has one place, which it shares with others.
-pub struct Recent(Vec<Entry>);
+pub struct Recent {
+    /// A power of two.
+    places: usize,
+    /// Empty until the first key, since a pass is planned under its partition's lock.
+    entries: Vec<Entry>,
+}
 
 #[derive(Debug, PartialEq)]
 pub enum Displaced {
@@ -23,12 +28,13 @@ pub enum Displaced {
 impl Recent {
     pub fn new(records: usize, max_bytes: usize) -> Self {
         let places = records.min(max_bytes / size_of::<Entry>()).clamp(1, MAX_PLACES);
-        Self(vec![VACANT; 1 << places.ilog2()])
+        Self { places: 1 << places.ilog2(), entries: Vec::new() }
     }
 
     pub fn put(&mut self, entry: Entry) -> Displaced {
-        let place = entry[0] as usize & (self.0.len() - 1);
-        match std::mem::replace(&mut self.0[place], entry) {
+        self.entries.resize(self.places, VACANT);
+        let place = entry[0] as usize & (self.places - 1);
+        match std::mem::replace(&mut self.entries[place], entry) {
             VACANT => Displaced::Nothing,
             [high, low, mark] if [high, low] == entry[..2] => Displaced::SameKey(mark),
             other => Displaced::OtherKey(other),
@@ -36,7 +42,7 @@ impl Recent {
     }
 
     pub fn drain(&mut self) -> impl Iterator<Item = Entry> {
-        std::mem::replace(&mut self.0, vec![VACANT]).into_iter().filter(|entry| *entry != VACANT)
+        std::mem::take(&mut self.entries).into_iter().filter(|entry| *entry != VACANT)
     }
 }
 
