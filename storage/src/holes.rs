@@ -55,9 +55,9 @@ impl Hole {
         first..first + holes[first..].iter().take_while(|hole| hole.meets(offsets)).count()
     }
 
-    /// Nothing for a log without holes, whose snapshot is then as in the first release.
-    pub(crate) fn encode_all(holes: &[Self], to: &mut Vec<u8>) {
-        if !holes.is_empty() {
+    /// Nothing for a log without holes, unless more follows. Its snapshot is then as in the first release.
+    pub(crate) fn encode_all(holes: &[Self], is_followed: bool, to: &mut Vec<u8>) {
+        if is_followed || !holes.is_empty() {
             put_list(to, holes.iter(), |hole, to| {
                 to.put_i64(hole.offsets.start.0);
                 to.put_i64(hole.offsets.end.0);

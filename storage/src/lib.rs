@@ -1,5 +1,5 @@
-//! One partition's log: segments, indexes, epochs, producers, recovery, retention, compaction and
-//! repair.
+//! One partition's log: segments, indexes, epochs, producers, transactions, recovery, retention,
+//! compaction and repair.
 //!
 //! Calls marked *blocking* belong off the workers. No other call syncs, deletes a file or reads cold
 //! data; such work is handed back as a [`Chore`], [`Flush`], [`ColdRead`], [`TimeSearch`],
@@ -36,6 +36,7 @@ mod search;
 mod segment;
 mod snapshot;
 mod sync_mark;
+mod transactions;
 
 pub use chore::{Chore, Flush};
 pub use compaction::{Compaction, CompactionPolicy, Next, is_thinned};
@@ -45,7 +46,7 @@ pub use holes::{Hole, is_in_hole};
 pub use log::{Compacted, Log, Offer, Recovery};
 pub use names::LogName;
 pub use pool::{Limits, Storage};
-pub use producers::Duplicate;
+pub use producers::{Duplicate, Footing};
 pub use rewrite::{Patch, Rewrite, Rewritten};
 pub use scrub::{Scrub, Scrubbed};
 pub use search::{Found, TimeQuery, TimeSearch};

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use bytes::{Buf, BufMut};
-use protocol::records::BatchHeader;
+use protocol::messages::ActiveProducer;
+use protocol::records::{BatchHeader, Marker, NO_TIMESTAMP};
 use protocol::{ErrorCode, Offset, Refusal};
 
 use crate::encoding::{Decoded, get_list, put_list};
+use crate::transactions::Transactions;
 
 /// A producer has at most this many batches in flight, so only these can be sent again.
 pub const REMEMBERED_BATCHES: usize = 5;
@@ -23,6 +25,32 @@ pub struct Duplicate {
     pub base_offset: Offset,
     pub last_offset: Offset,
     pub max_timestamp: i64,
+}
+
+/// What decides whether a producer may write within a transaction, or end one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Footing {
+    pub epoch: i16,
+    /// Of its last batch of any kind.
+    pub last_base_offset: Offset,
+    pub is_in_transaction: bool,
+    /// The highest in its markers, like the next field. It is -1 without one.
+    pub coordinator_epoch: i32,
+    pub decided_ms: i64,
+}
+
+/// What a producer's transactions have left.
+#[derive(Clone, Copy)]
+struct Traces {
+    coordinator_epoch: i32,
+    decided_ms: i64,
+    last_timestamp: i64,
+}
+
+impl Default for Traces {
+    fn default() -> Self {
+        Self { coordinator_epoch: -1, decided_ms: 0, last_timestamp: NO_TIMESTAMP }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -50,6 +78,7 @@ struct Producer {
     idle_since_ms: i64,
     /// Of its last batch of any kind, markers included.
     last_base_offset: Offset,
+    traces: Traces,
     count: u8,
     /// Newest first.
     batches: [Written; REMEMBERED_BATCHES],
@@ -85,6 +114,8 @@ pub struct Producers {
     by_id: BTreeMap<i64, Box<Producer>>,
     /// The newest producer batches, oldest first and with none left out.
     trail: VecDeque<Undo>,
+    /// `None` until the log has had a batch of one.
+    transactions: Option<Box<Transactions>>,
 }
 
 impl Producers {
@@ -104,7 +135,13 @@ impl Producers {
                     known.epoch
                 )));
             }
-            _ if header.is_control() => return Ok(None),
+            _ if !header.is_transactional() && self.is_in_transaction(id) => {
+                return Err(ErrorCode::INVALID_TXN_STATE.because(format!(
+                    "Producer {id} has an open transaction, and the batch is not part of it."
+                )));
+            }
+            // A broker's own batches are not numbered.
+            _ if header.base_sequence < 0 => return Ok(None),
             Some(known) if epoch == known.epoch => {
                 let sent = (header.base_sequence, header.last_offset_delta);
                 let mut batches = known.batches().iter();
@@ -131,7 +168,8 @@ impl Producers {
         )))
     }
 
-    pub fn record(&mut self, header: &BatchHeader) {
+    /// `marker` is what the batch holds, if it is a control batch.
+    pub fn record(&mut self, header: &BatchHeader, marker: Option<Marker>) {
         if !header.has_producer() {
             return;
         }
@@ -152,13 +190,81 @@ impl Producers {
         if let Some(batch) = Written::of(header) {
             producer.push(batch);
         }
+        if header.is_control() && header.record_count == 0 {
+            // What compaction leaves of a producer's last marker.
+            producer.traces.decided_ms = producer.traces.decided_ms.max(header.base_timestamp);
+        } else if !header.is_transactional() || header.record_count == 0 {
+            return;
+        }
+        let (traces, transactions) =
+            (&mut producer.traces, self.transactions.get_or_insert_default());
+        traces.last_timestamp = traces.last_timestamp.max(header.max_timestamp);
+        if let Some(marker) = marker {
+            traces.coordinator_epoch = traces.coordinator_epoch.max(marker.coordinator_epoch);
+            traces.decided_ms = traces.decided_ms.max(marker.decided_ms);
+            transactions.record_marker(id, base_offset, marker.is_commit);
+        } else if !header.is_control() {
+            transactions.record_batch(id, base_offset);
+        }
     }
 
-    /// Learns of a batch that was missing when later ones were recorded.
+    pub fn transactions(&self) -> Option<&Transactions> {
+        self.transactions.as_deref()
+    }
+
+    fn is_in_transaction(&self, id: i64) -> bool {
+        self.transactions().is_some_and(|it| it.start_of(id).is_some())
+    }
+
+    pub fn forget_aborted_below(&mut self, offset: Offset) {
+        self.transactions.iter_mut().for_each(|it| it.forget_aborted_below(offset));
+    }
+
+    /// Batches below `offset` are gone unseen, and markers may have been among them. So the
+    /// transactions that have no later batch are taken to be over.
+    pub fn end_transactions_below(&mut self, offset: Offset) {
+        let Some(transactions) = &mut self.transactions else { return };
+        for (&id, _) in self.by_id.iter().filter(|(_, known)| known.last_base_offset < offset) {
+            transactions.close(id);
+        }
+    }
+
+    pub fn footing(&self, id: i64) -> Option<Footing> {
+        self.by_id.get(&id).map(|known| Footing {
+            epoch: known.epoch,
+            last_base_offset: known.last_base_offset,
+            is_in_transaction: self.is_in_transaction(id),
+            coordinator_epoch: known.traces.coordinator_epoch,
+            decided_ms: known.traces.decided_ms,
+        })
+    }
+
+    pub fn describe(&self) -> Vec<ActiveProducer> {
+        let described = self.by_id.iter().map(|(&id, known)| {
+            let last = known.batches().first();
+            let last_timestamp = last.map_or(NO_TIMESTAMP, |last| last.max_timestamp);
+            ActiveProducer {
+                producer_id: id,
+                producer_epoch: known.epoch.into(),
+                last_sequence: last
+                    .map_or(-1, |_| known.next_sequence().wrapping_sub(1) & i32::MAX),
+                last_timestamp: last_timestamp.max(known.traces.last_timestamp),
+                coordinator_epoch: known.traces.coordinator_epoch,
+                transaction_start: self
+                    .transactions()
+                    .and_then(|it| it.start_of(id))
+                    .unwrap_or_default(),
+            }
+        });
+        described.collect()
+    }
+
+    /// Learns of a batch that was missing when later ones were recorded. For one of a transaction,
+    /// [`Self::adopt_transactions`] must follow.
     pub fn record_late(&mut self, header: &BatchHeader) {
         let known = self.by_id.get_mut(&header.producer_id);
         match known.filter(|known| known.last_base_offset >= header.base_offset) {
-            None => self.record(header),
+            None => self.record(header, None),
             Some(known) if known.epoch == header.producer_epoch => {
                 let mut batches = known.batches().to_vec();
                 batches.extend(Written::of(header));
@@ -187,6 +293,7 @@ impl Producers {
         while self.trail.front().is_some_and(|undo| undo.base_offset < offset) {
             self.trail.pop_front();
         }
+        self.transactions.iter_mut().for_each(|it| it.commit(offset));
     }
 
     /// Takes back the batches from `end` on. False if some were beyond the trail, in which case
@@ -199,7 +306,8 @@ impl Producers {
                 None => None,
             };
         }
-        self.by_id.values().all(|producer| producer.last_base_offset < end)
+        self.transactions.as_mut().is_none_or(|it| it.undo(end))
+            && self.by_id.values().all(|producer| producer.last_base_offset < end)
     }
 
     /// Replaces the producers that reach `end` by their state in a replay up to there. The others
@@ -209,20 +317,36 @@ impl Producers {
             producer.last_base_offset < end
                 || replayed.by_id.remove(id).map(|earlier| *producer = earlier).is_some()
         });
+        self.adopt_transactions(replayed);
+    }
+
+    /// Takes all that concerns transactions from a replay up to the log's end.
+    pub fn adopt_transactions(&mut self, replayed: Self) {
+        self.transactions = replayed.transactions;
+        for (id, producer) in replayed.by_id {
+            if let Some(known) = self.by_id.get_mut(&id) {
+                known.traces = producer.traces;
+            } else if self.is_in_transaction(id) {
+                self.by_id.insert(id, producer);
+            }
+        }
     }
 
     pub fn expire(&mut self, now_ms: i64, expiry_ms: i64) {
-        self.by_id.retain(|_, producer| {
+        let transactions = self.transactions.as_deref();
+        self.by_id.retain(|&id, producer| {
             if producer.idle_since_ms == ACTIVE {
                 producer.idle_since_ms = now_ms;
             }
             now_ms.saturating_sub(producer.idle_since_ms) < expiry_ms
+                || transactions.is_some_and(|it| it.start_of(id).is_some())
         });
     }
 
     /// When [`Self::expire`] will next have something to do.
     pub fn next_expiry_ms(&self, expiry_ms: i64) -> Option<i64> {
-        let idle_since_ms = self.by_id.values().map(|producer| producer.idle_since_ms).min()?;
+        let mortal = self.by_id.iter().filter(|&(&id, _)| !self.is_in_transaction(id));
+        let idle_since_ms = mortal.map(|(_, producer)| producer.idle_since_ms).min()?;
         Some(if idle_since_ms == ACTIVE {
             i64::MIN
         } else {
@@ -269,6 +393,32 @@ impl Producers {
             }
             Ok((id, producer))
         })?;
-        Ok(Self { by_id, trail: VecDeque::new() })
+        Ok(Self { by_id, ..Self::default() })
+    }
+
+    /// Nothing for a log that has had none.
+    pub fn encode_transactions(&self, to: &mut Vec<u8>) {
+        let Some(transactions) = &self.transactions else { return };
+        transactions.encode(to);
+        for producer in self.by_id.values() {
+            to.put_i32(producer.traces.coordinator_epoch);
+            to.put_i64(producer.traces.decided_ms);
+            to.put_i64(producer.traces.last_timestamp);
+        }
+    }
+
+    pub fn decode_transactions(&mut self, from: &mut &[u8]) -> Decoded<()> {
+        if from.is_empty() {
+            return Ok(());
+        }
+        self.transactions = Some(Box::new(Transactions::decode(from)?));
+        for producer in self.by_id.values_mut() {
+            producer.traces = Traces {
+                coordinator_epoch: from.try_get_i32()?,
+                decided_ms: from.try_get_i64()?,
+                last_timestamp: from.try_get_i64()?,
+            };
+        }
+        Ok(())
     }
 }

@@ -64,6 +64,8 @@ pub struct Rewritten {
     pub(crate) findings: Vec<Finding>,
     /// `None` if the segment has left the log, or has damage that the log must first hear of.
     pub(crate) draft: Option<Draft>,
+    /// Its patches have transactional batches.
+    pub(crate) brings_transactions: bool,
 }
 
 impl Rewrite {
@@ -82,7 +84,8 @@ impl Rewrite {
 
     fn write(&self) -> io::Result<Rewritten> {
         let segment = self.segment.clone();
-        let mut rewritten = Rewritten { segment, findings: Vec::new(), draft: None };
+        let mut rewritten =
+            Rewritten { segment, findings: Vec::new(), draft: None, brings_transactions: false };
         let patch_bytes: usize = self.patches.iter().map(Patch::size_bytes).sum();
         let bytes = self.segment.summary.size + patch_bytes;
         self.directory.check_room("a new copy of the segment", bytes)?;
@@ -113,7 +116,10 @@ impl Rewrite {
                 path.display()
             );
         }
-        Ok(Rewritten { draft: Some(draft), ..rewritten })
+        let patched = self.patches.iter().filter_map(|patch| patch.records.as_deref());
+        let brings_transactions =
+            patched.flat_map(batches).flatten().any(|it| it.header.is_transactional());
+        Ok(Rewritten { draft: Some(draft), brings_transactions, ..rewritten })
     }
 
     fn create_draft(&self) -> io::Result<Option<Draft>> {

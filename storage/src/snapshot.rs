@@ -14,7 +14,9 @@ use crate::names::FileName;
 use crate::producers::Producers;
 use crate::segment::Summary;
 
-const FORMAT: Format = Format { kind: *b"TMSN", version: 1 };
+const FORMAT: Format = Format { kind: *b"TMSN", version: 2 };
+/// For a log that has had no transaction, so that earlier releases can still open it.
+const WITHOUT_TRANSACTIONS: Format = Format { version: 1, ..FORMAT };
 
 pub struct Snapshot {
     pub start: Offset,
@@ -38,20 +40,23 @@ impl Snapshot {
         put_list(&mut payload, segments, |summary, to| summary.encode(to));
         epochs.encode(&mut payload);
         producers.encode(&mut payload);
-        Hole::encode_all(holes, &mut payload);
-        FORMAT.seal(&payload)
+        let has_transactions = producers.transactions().is_some();
+        Hole::encode_all(holes, has_transactions, &mut payload);
+        producers.encode_transactions(&mut payload);
+        if has_transactions { FORMAT } else { WITHOUT_TRANSACTIONS }.seal(&payload)
     }
 
     pub fn read(directory: &Directory, end: Offset) -> io::Result<Self> {
         let path = directory.path_of(FileName::Snapshot(end));
         let snapshot = read_sealed(directory.files(), FORMAT, &path, |from| {
-            Ok(Self {
+            let mut snapshot = Self {
                 start: Offset(from.try_get_i64()?),
                 segments: get_list(from, Summary::decode)?,
                 epochs: Epochs::decode(from)?,
                 producers: Producers::decode(from)?,
                 holes: Hole::decode_all(from)?,
-            })
+            };
+            snapshot.producers.decode_transactions(from).map(|()| snapshot)
         })?;
         let snapshot = snapshot.ok_or_else(|| damage(&path, "it is missing"))?;
         let Self { segments, holes, .. } = &snapshot;

@@ -15,6 +15,7 @@ mod offsets;
 mod produce;
 mod quorum;
 mod topics;
+mod transactions;
 
 pub use classic_groups::*;
 pub use cluster::*;
@@ -31,6 +32,7 @@ pub use offsets::*;
 pub use produce::*;
 pub use quorum::*;
 pub use topics::*;
+pub use transactions::*;
 
 /// The value of an authorized-operations field that the client did not ask for.
 pub const OPERATIONS_NOT_ASKED: i32 = i32::MIN;

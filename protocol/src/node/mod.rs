@@ -9,6 +9,7 @@ mod raft;
 mod recovery;
 mod repair;
 mod replica;
+mod transactions;
 
 pub use compaction::*;
 pub use control::*;
@@ -16,6 +17,7 @@ pub use raft::*;
 pub use recovery::*;
 pub use repair::*;
 pub use replica::*;
+pub use transactions::*;
 
 use crate::messages::FeatureRange;
 use crate::{BrokerId, Uuid, api, messages};

@@ -3,12 +3,14 @@
 
 mod batch;
 mod compression;
+mod marker;
 mod record;
 mod thin;
 mod validate;
 
 pub use batch::{Batch, BatchError, BatchHeader, HEADER_BYTES, batches};
 pub use compression::{Codec, Compression};
+pub use marker::Marker;
 pub use record::{MalformedRecord, Record, Records};
 pub use thin::Unpacked;
 pub use validate::{Rejection, Rules, Validator, validate, validate_within};

@@ -5,7 +5,7 @@ use std::io;
 
 use super::batch::{CODEC_BITS, DELETE_HORIZON_BIT};
 use super::compression::MAX_DECOMPRESSED_BYTES;
-use super::{Batch, BatchHeader, Compression, NO_TIMESTAMP, Record, Records};
+use super::{Batch, BatchHeader, Compression, Marker, NO_TIMESTAMP, Record, Records};
 
 impl Record<'_> {
     pub fn is_tombstone(&self) -> bool {
@@ -55,16 +55,21 @@ impl Unpacked<'_> {
     }
 
     /// The batch without the records at the offset deltas in `removed`, which are in order. If a
-    /// tombstone stays, and the batch has no delete horizon yet, it gets this one. `None` if nothing
-    /// would change.
+    /// tombstone or a marker stays, and the batch has no delete horizon yet, it gets this one.
+    /// `None` if nothing would change.
     pub fn thinned(&self, removed: &[i32], horizon_ms: i64) -> io::Result<Option<Batch<'static>>> {
         let kept = || self.records().filter(|it| removed.binary_search(&it.offset_delta).is_err());
         let mut dated = None;
-        if self.header.delete_horizon_ms().is_none() && kept().any(|it| it.is_tombstone()) {
+        let is_mortal = |record: Record<'_>| record.is_tombstone() || self.header.is_control();
+        if self.header.delete_horizon_ms().is_none() && kept().any(is_mortal) {
             let attributes = self.header.attributes | DELETE_HORIZON_BIT;
             let header = BatchHeader { attributes, base_timestamp: horizon_ms, ..self.header };
+            let moved =
+                header.is_control().then(|| Marker::headers_for(self.header.base_timestamp));
+            let records =
+                kept().map(|it| Record { headers: moved.as_deref().unwrap_or(it.headers), ..it });
             // The timestamps' deltas grow, and the batch must stay one that can be read again.
-            dated = Some(self.encode(header, kept()))
+            dated = Some(self.encode(header, records))
                 .filter(|(_, plain)| plain.len() <= MAX_DECOMPRESSED_BYTES);
         }
         let (header, plain) = match dated {

@@ -212,6 +212,9 @@ fn check_header(batch: &Batch<'_>, rules: &Rules, produce_version: i16) -> Resul
     if header.is_control() {
         return Err(invalid("A client may not write control records."));
     }
+    if header.is_transactional() && !header.has_producer() {
+        return Err(invalid("A transactional batch needs a producer id."));
+    }
     if header.has_producer() && header.base_sequence < 0 {
         return Err(invalid("A batch with a producer id needs a sequence number."));
     }

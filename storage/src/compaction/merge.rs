@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
 
-use protocol::records::{Batch, BatchHeader, NO_TIMESTAMP};
+use protocol::records::{Batch, BatchHeader, Marker, NO_TIMESTAMP};
 use protocol::{LeaderEpoch, Offset};
 
 use super::reader::Reader;
 use super::sorter::Sorter;
-use super::survey::{Mark, is_untouchable};
-use super::{Plan, STEP_BYTES, Source, overtaken};
+use super::survey::Mark;
+use super::{Plan, STEP_BYTES, Source, has_transaction_data, overtaken};
 use crate::draft::Draft;
 use crate::encoding::damage;
 use crate::holes::StandIn;
@@ -24,6 +24,7 @@ impl Source {
     fn changes(&self) -> bool {
         self.doomed_records > 0
             || self.has_undated_tombstone
+            || self.has_committed_batch
             || self.spare_bytes * SPARE_SHARE > self.segment.summary.size
     }
 
@@ -78,6 +79,11 @@ pub fn groups(plan: &Plan) -> VecDeque<Range<usize>> {
 
 fn is_worth_writing(sources: &[Source]) -> bool {
     sources.len() > 1 || sources.iter().any(Source::changes)
+}
+
+/// A batch that stays, in the form that needs no marker.
+fn settled(batch: Batch<'_>) -> Batch<'_> {
+    if has_transaction_data(&batch.header) { batch.out_of_transaction() } else { batch }
 }
 
 pub struct Merge {
@@ -187,18 +193,29 @@ impl Merge {
     ) -> io::Result<()> {
         let source = &plan.sources[self.next_source];
         let is_loss = matches!(StandIn::of(header), Some(StandIn::Gap | StandIn::Hole));
-        let may_change = !is_loss && !is_untouchable(header);
-        if may_change && usize::try_from(header.record_count) == Ok(self.removed.len()) {
+        let is_aborted = plan.is_aborted(header);
+        self.removed_records += if is_aborted { header.record_count as u64 } else { 0 };
+        if is_aborted
+            || (!is_loss && usize::try_from(header.record_count) == Ok(self.removed.len()))
+        {
             return match plan.last_batches.contains(header) {
+                true if header.is_control() && header.record_count > 0 => {
+                    let mut emptied = header.emptied();
+                    let marker = Marker::of(&reader.batch(header)?).unwrap_or_default();
+                    emptied.header.base_timestamp = marker.decided_ms;
+                    emptied.seal();
+                    self.push(&emptied)
+                }
+                true if header.is_control() => self.push(&reader.batch(header)?),
                 true => self.push(&header.emptied()),
                 false => self.remove(header),
             };
         }
         let may_need_date = source.has_undated_tombstone && header.delete_horizon_ms().is_none();
-        if may_change && (may_need_date || !self.removed.is_empty()) {
+        if !is_loss && (may_need_date || !self.removed.is_empty()) {
             let batch = reader.batch(header)?;
             match batch.unpack().map(|it| it.thinned(&self.removed, plan.horizon_ms)).transpose()? {
-                Some(Some(thinned)) => return self.push(&thinned),
+                Some(Some(thinned)) => return self.push(&settled(thinned)),
                 _ if self.removed.is_empty() => {}
                 // To go on could remove a tombstone, and leave the record that it deletes.
                 _ => {
@@ -206,6 +223,9 @@ impl Merge {
                     return Err(damage(&source.segment.file.path(), why));
                 }
             }
+        }
+        if has_transaction_data(header) {
+            return self.push(&settled(reader.batch(header)?));
         }
         self.end_run()?;
         self.draft.push(header, reader.walk.bytes_of(header)?)

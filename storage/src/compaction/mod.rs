@@ -8,6 +8,8 @@
 //! - A record goes only once the one that replaces it is durable.
 //! - Segments are replaced oldest first, each durably before the next. So a tombstone never goes
 //!   before the records that it deletes.
+//! - Aborted records go, and committed ones lose their transactional flag. So a marker is needed
+//!   only by a replica that is not yet compacted past it, and goes as a tombstone does.
 //! - Offsets stay contiguous, and every leader epoch begins where it did.
 
 mod merge;
@@ -42,6 +44,7 @@ use crate::epochs::Epochs;
 use crate::holes::StandIn;
 use crate::names::FileName;
 use crate::segment::{Segment, Tidying};
+use crate::transactions::Aborts;
 use crate::{Flush, LogConfig};
 
 /// About what a step reads and writes, so that a pass can be paced and stopped.
@@ -71,6 +74,10 @@ pub struct Rest {
 pub fn is_thinned(header: &BatchHeader) -> bool {
     StandIn::of(header)
         .map_or(header.record_count <= header.last_offset_delta, |it| it == StandIn::Compacted)
+}
+
+fn has_transaction_data(header: &BatchHeader) -> bool {
+    header.is_transactional() && !header.is_control() && header.record_count > 0
 }
 
 /// What a [`Compaction`] needs next.
@@ -131,6 +138,7 @@ pub struct Plan {
     pub sources: Vec<Source>,
     pub flush: Flush,
     pub last_batches: LastBatches,
+    pub aborts: Aborts,
     pub now_ms: i64,
     /// For the tombstones that have none.
     pub horizon_ms: i64,
@@ -144,15 +152,23 @@ pub struct Source {
     pub segment: Segment,
     records: u64,
     doomed_records: u64,
+    /// Or an undated marker.
     has_undated_tombstone: bool,
+    has_committed_batch: bool,
     /// Of empty batches that could join their neighbours.
     spare_bytes: usize,
 }
 
 impl From<&Segment> for Source {
     fn from(segment: &Segment) -> Self {
-        let (segment, has_undated_tombstone) = (segment.clone(), false);
-        Self { segment, records: 0, doomed_records: 0, has_undated_tombstone, spare_bytes: 0 }
+        Self {
+            segment: segment.clone(),
+            records: 0,
+            doomed_records: 0,
+            has_undated_tombstone: false,
+            has_committed_batch: false,
+            spare_bytes: 0,
+        }
     }
 }
 
@@ -322,6 +338,13 @@ impl Drop for Compaction {
 impl Plan {
     fn end(&self) -> Offset {
         self.sources[self.sources.len() - 1].segment.summary.end
+    }
+
+    /// Below the log's start, outcomes are forgotten, and a crash can bring the start back.
+    fn is_aborted(&self, header: &BatchHeader) -> bool {
+        has_transaction_data(header)
+            && (header.next_offset() <= self.log_start
+                || self.aborts.contains(header.producer_id, header.base_offset))
     }
 
     fn monotonic_ms(&self) -> u64 {

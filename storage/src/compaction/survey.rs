@@ -11,7 +11,7 @@ use super::progress::Due;
 use super::reader::Reader;
 use super::recent::{Displaced, Recent};
 use super::sorter::Sorter;
-use super::{Plan, STEP_BYTES, Source};
+use super::{Plan, STEP_BYTES, Source, has_transaction_data};
 use crate::holes::StandIn;
 use crate::producers::REMEMBERED_BATCHES;
 
@@ -38,17 +38,21 @@ impl Mark {
 }
 
 /// For each producer that the log remembers, where its last batches begin. They stay, if only as
-/// headers, so that any replica can tell a retry of each of them from a new batch.
-pub struct LastBatches(BTreeMap<i64, VecDeque<Offset>>);
+/// headers, so that any replica can tell a retry of each of them from a new batch. So does its last
+/// marker, which has its epoch.
+pub struct LastBatches(BTreeMap<i64, (VecDeque<Offset>, Offset)>);
 
 impl LastBatches {
     pub fn of(producers: impl Iterator<Item = i64>) -> Self {
-        Self(producers.map(|id| (id, VecDeque::new())).collect())
+        Self(producers.map(|id| (id, Default::default())).collect())
     }
 
     /// True if that has pushed out an earlier batch.
     fn record(&mut self, header: &BatchHeader) -> bool {
-        let Some(last) = self.0.get_mut(&header.producer_id) else { return false };
+        let Some((last, marker)) = self.0.get_mut(&header.producer_id) else { return false };
+        if header.is_control() {
+            return std::mem::replace(marker, header.base_offset).is_some();
+        }
         let is_full = last.len() == REMEMBERED_BATCHES;
         last.drain(..usize::from(is_full));
         last.push_back(header.base_offset);
@@ -56,14 +60,10 @@ impl LastBatches {
     }
 
     pub fn contains(&self, header: &BatchHeader) -> bool {
-        self.0.get(&header.producer_id).is_some_and(|last| last.contains(&header.base_offset))
+        self.0.get(&header.producer_id).is_some_and(|(last, marker)| {
+            last.contains(&header.base_offset) || *marker == header.base_offset
+        })
     }
-}
-
-/// Such a batch stays whole, and its records replace no others. Here is where the records of a
-/// transaction would be told by its outcome, and where its marker would be given a horizon.
-pub fn is_untouchable(header: &BatchHeader) -> bool {
-    header.is_control() || header.is_transactional()
 }
 
 pub struct Survey {
@@ -128,9 +128,6 @@ impl Survey {
         let before = std::mem::replace(&mut self.last_stand_in, is_stand_in.then_some(*header));
         let joins = is_stand_in && before.is_some_and(|it| it.leader_epoch == header.leader_epoch);
         source.records += header.record_count.max(0) as u64;
-        if is_untouchable(header) {
-            return Ok(());
-        }
         let ends_another = plan.last_batches.record(header);
         if header.record_count == 0 {
             let is_needless = ends_another || !plan.last_batches.contains(header);
@@ -138,20 +135,32 @@ impl Survey {
             source.spare_bytes += if is_spare { HEADER_BYTES } else { 0 };
             return Ok(());
         }
+        if plan.is_aborted(header) {
+            plan.sources[self.next_source].doomed_records += header.record_count as u64;
+            return Ok(());
+        }
+        plan.sources[self.next_source].has_committed_batch |= has_transaction_data(header);
         let Some(unpacked) = batch.unpack() else { return Ok(()) };
         let horizon_ms = header.delete_horizon_ms();
         let has_expired = horizon_ms.is_some_and(|horizon_ms| horizon_ms <= plan.now_ms);
         for record in unpacked.records() {
             let Some(key) = record.key else { continue };
             let offset = header.base_offset + record.offset_delta.into();
-            let is_spent = record.is_tombstone() && has_expired && offset < plan.cleared_to;
-            if record.is_tombstone() && !is_spent {
+            let is_mortal = record.is_tombstone() || header.is_control();
+            let is_spent = is_mortal && has_expired && offset < plan.cleared_to;
+            if is_mortal && !is_spent {
                 plan.sources[self.next_source].has_undated_tombstone |= horizon_ms.is_none();
                 // Those that have expired all count as due together.
                 let horizon_ms = horizon_ms.unwrap_or(plan.horizon_ms).max(plan.now_ms);
                 if plan.due.is_none_or(|due| horizon_ms <= due.horizon_ms) {
                     plan.due = Some(Due { horizon_ms, end: offset + 1 });
                 }
+            }
+            if header.is_control() {
+                if is_spent {
+                    doom(Mark::new(offset, true), &mut plan.sources, doomed)?;
+                }
+                continue;
             }
             let (high, low) = self.hasher.hash(key).as_u64();
             match self.recent.put([high, low, Mark::new(offset, is_spent).0]) {

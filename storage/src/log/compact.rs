@@ -22,7 +22,7 @@ pub struct Compacted {
 }
 
 impl Log {
-    fn progress(&self) -> Progress {
+    pub(super) fn progress(&self) -> Progress {
         self.directory.ledger.lock().progress
     }
 
@@ -153,6 +153,11 @@ impl Log {
             sources: all.iter().map(Into::into).collect(),
             flush: self.flush(),
             last_batches: LastBatches::of(self.producers.ids()),
+            aborts: self
+                .producers
+                .transactions()
+                .map(|it| it.aborts_below(end))
+                .unwrap_or_default(),
             now_ms,
             horizon_ms: now_ms.saturating_add(policy.delete_retention_ms),
             cleared_to: progress.cleared_to,
@@ -198,6 +203,7 @@ impl Log {
         let new = Segment::new(&directory, summary, Some(merge.draft.index), summary.size, 0);
         new.file.seal();
         self.segments.splice(places, [new]);
+        self.producers.forget_aborted_below(summary.end);
         self.purges += u64::from(merge.removed_tombstones > 0);
         self.note_change();
         pass.removed_records += merge.removed_records;

@@ -109,7 +109,7 @@ impl Log {
     }
 
     /// The producers at the log's end, from the newest usable snapshot and the batches after it.
-    fn replay_producers(&mut self) -> io::Result<Producers> {
+    pub(super) fn replay_producers(&mut self) -> io::Result<Producers> {
         let (mut producers, mut from) = (Producers::default(), self.segments[0].summary.base);
         let points = self.directory.ledger.lock().snapshots.clone();
         for point in points.iter().rev().take_while(|point| point.offset >= from) {
@@ -126,8 +126,20 @@ impl Log {
             let walk = segment.walk(from, self.epochs.clone())?;
             let (mut walk, mut findings) = (walk.ok_or_else(|| vanished(&segment))?, Vec::new());
             while let Some(piece) = walk.advance()? {
+                let lost_to = match &piece {
+                    Piece::Batch(it) => {
+                        (StandIn::of(it) == Some(StandIn::Hole)).then(|| it.next_offset())
+                    }
+                    Piece::Damage(it) => Some(it.offsets.end),
+                };
+                // No repair will come for it.
+                if let Some(end) = lost_to.filter(|&end| from < end && end <= self.start) {
+                    producers.end_transactions_below(end);
+                }
                 match piece {
-                    Piece::Batch(header) if header.base_offset >= from => producers.record(&header),
+                    Piece::Batch(header) if header.base_offset >= from => {
+                        producers.record(&header, walk.marker_of(&header)?);
+                    }
                     Piece::Batch(_) => {}
                     Piece::Damage(it) => {
                         findings.push(Finding { offsets: it.offsets, why: Some(it.why) });
@@ -137,6 +149,8 @@ impl Log {
             self.note_findings(&segment, &findings);
         }
         self.holes.iter_mut().for_each(|hole| hole.is_blind |= hole.offsets.end > from);
+        producers.commit(self.high_watermark);
+        producers.forget_aborted_below(self.start);
         Ok(producers)
     }
 

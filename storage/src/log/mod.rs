@@ -7,6 +7,7 @@ mod recovery;
 mod repair;
 mod replace;
 mod tail;
+mod transactions;
 
 use std::io;
 use std::ops::Range;
@@ -15,7 +16,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use protocol::messages::EpochEnd;
-use protocol::records::{Batch, BatchHeader, HEADER_BYTES};
+use protocol::records::{Batch, BatchHeader, HEADER_BYTES, Marker};
 use protocol::{ErrorCode, LeaderEpoch, Offset, Refusal};
 
 pub use compact::Compacted;
@@ -152,7 +153,7 @@ impl Log {
         let active = self.segments.last_mut().expect("a log that has rolled has a segment");
         active.append(batch, &self.config)?;
         self.epochs.record(header);
-        self.producers.record(header);
+        self.producers.record(header, Marker::of(batch));
         self.revision += 1;
         Ok(())
     }
@@ -255,7 +256,11 @@ impl Log {
         if start > self.start {
             self.start = start;
             self.epochs.confine(start, self.end());
-            self.holes.retain(|hole| hole.offsets.end > start);
+            let passed = self.holes.extract_if(.., |hole| hole.offsets.end <= start);
+            if let Some(blind) = passed.filter(|hole| hole.is_blind).last() {
+                self.producers.end_transactions_below(blind.offsets.end);
+            }
+            self.producers.forget_aborted_below(start);
             self.note_change();
         }
     }

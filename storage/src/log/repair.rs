@@ -190,7 +190,8 @@ impl Log {
 
     /// A patch that turns offsets in a hole into a gap, which readers step over.
     pub fn give_up(&self, offsets: Range<Offset>) -> Patch {
-        self.patch(offsets, None)
+        let records = self.gap_with_abort_markers(&offsets);
+        self.patch(offsets, records)
     }
 
     fn patch(&self, offsets: Range<Offset>, records: Option<Bytes>) -> Patch {

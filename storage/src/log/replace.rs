@@ -42,7 +42,7 @@ impl Log {
     /// more damage, which is now among the holes. Views stay valid. After an error the log must be
     /// opened anew.
     pub fn install(&mut self, rewritten: Rewritten) -> io::Result<bool> {
-        let Rewritten { segment: old, findings, draft } = rewritten;
+        let Rewritten { segment: old, findings, draft, brings_transactions } = rewritten;
         self.note_findings(&old, &findings);
         let (Some(place), Some(draft)) = (self.place_of(&old), draft) else { return Ok(false) };
         // No snapshot will vouch for the log for a moment, and a power cut must find nothing to tear.
@@ -50,6 +50,10 @@ impl Log {
         self.directory.remove_merged()?;
 
         let (directory, base) = (self.directory.clone(), old.summary.base);
+        // The log has never seen those batches, or has compacted them and forgotten their outcome.
+        let compacted_to = self.compaction_reach().max(self.progress().compacted_to);
+        let must_replay = draft.unseen.iter().any(|it| it.is_transactional())
+            || (brings_transactions && base < compacted_to);
         let gate = directory.begin_cut();
         directory.remove_snapshots_beyond(base)?;
         directory.forget_progress_beyond(base)?;
@@ -65,6 +69,10 @@ impl Log {
         self.segments[place] = Segment::new(&directory, summary, index, summary.size, 0);
         self.segments[place].file.seal();
         self.learn_from(&draft);
+        if must_replay {
+            let replayed = self.replay_producers()?;
+            self.producers.adopt_transactions(replayed);
+        }
         self.note_change();
         self.plan_save().map_or(Ok(()), |save| save.run(&directory))?;
         Ok(true)

@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::Range;
 
-use protocol::records::BatchHeader;
+use protocol::records::{BatchHeader, Marker};
 use protocol::{LeaderEpoch, Offset};
 use tracing::warn;
 
@@ -82,7 +82,7 @@ impl Opening {
                     if let Some(holes) = &holes {
                         self.accept_holes(holes, header.leader_epoch);
                     }
-                    self.accept_batch(&header, holes.is_some());
+                    self.accept_batch(&header, walk.marker_of(&header)?, holes.is_some());
                     continue;
                 }
             };
@@ -111,7 +111,7 @@ impl Opening {
         }
     }
 
-    fn accept_batch(&mut self, header: &BatchHeader, ends_hole: bool) {
+    fn accept_batch(&mut self, header: &BatchHeader, marker: Option<Marker>, ends_hole: bool) {
         let Some(Sound { summary, index, .. }) = self.sound.last_mut() else { return };
         if StandIn::of(header) == Some(StandIn::Hole) {
             let offsets = header.base_offset..header.next_offset();
@@ -122,7 +122,7 @@ impl Opening {
         index.iter_mut().for_each(|index| index.record(summary, interval_bytes));
         summary.record(header);
         self.log.epochs.record(header);
-        self.log.producers.record(header);
+        self.log.producers.record(header, marker);
         self.log.revision += 1;
         self.recovery.checked_bytes += header.size as u64;
     }

@@ -6,7 +6,7 @@
 use std::io;
 use std::ops::Range;
 
-use protocol::records::{Batch, BatchHeader, HEADER_BYTES};
+use protocol::records::{Batch, BatchHeader, HEADER_BYTES, Marker};
 use protocol::{LeaderEpoch, Offset};
 
 use super::{Entry, Sectors, check_offsets};
@@ -94,6 +94,16 @@ impl Walk {
     /// The bytes of the batch that was just passed.
     pub fn bytes_of(&mut self, header: &BatchHeader) -> io::Result<&[u8]> {
         self.sectors.load(self.at.position - header.size, header.size)
+    }
+
+    /// What the batch that was just passed holds, if it is a control batch.
+    pub fn marker_of(&mut self, header: &BatchHeader) -> io::Result<Option<Marker>> {
+        if !header.is_control() {
+            return Ok(None);
+        }
+        let batch = Batch::parse(self.bytes_of(header)?).ok().filter(|it| it.verify().is_ok());
+        let differs = || io::Error::other("two reads of a transaction's marker differ");
+        batch.map(|batch| Marker::of(&batch)).ok_or_else(differs)
     }
 
     /// The first known boundary beyond `position`.

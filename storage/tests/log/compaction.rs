@@ -153,12 +153,10 @@ fn the_last_five_batches_of_a_producer_stay_until_it_is_forgotten() {
 }
 
 #[test]
-fn batches_that_cannot_be_read_or_belong_to_transactions_stay_whole() {
-    let spoilers: [fn(&mut Batch<'_>); 7] = [
+fn batches_that_cannot_be_read_stay_whole() {
+    let spoilers: [fn(&mut Batch<'_>); 5] = [
         |batch| batch.header.attributes |= Codec::Zstd as i16,
         |batch| batch.header.attributes |= 7,
-        |batch| batch.header.attributes |= 1 << 4,
-        |batch| batch.header.attributes |= 1 << 5,
         |batch| batch.header.record_count = 0,
         |batch| batch.header.last_offset_delta = 0,
         |batch| batch.payload.to_mut().push(9),

@@ -13,4 +13,5 @@ mod passes;
 mod producers;
 mod reads;
 mod recovery;
+mod transactions;
 mod upkeep;

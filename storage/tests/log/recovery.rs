@@ -135,7 +135,7 @@ fn a_file_from_a_newer_release_is_refused_and_left_alone() {
             b"TMSN" => fixture.file(5, "snapshot"),
             _ => fixture.file(0, "index"),
         };
-        let newer = Format { kind, version: 2 }.seal(b"");
+        let newer = Format { kind, version: if kind == *b"TMSN" { 3 } else { 2 } }.seal(b"");
         fs::write(&path, &newer).unwrap();
         assert_eq!(fixture.try_open(true).err().unwrap().kind(), ErrorKind::Unsupported);
         assert_eq!(fs::read(&path).unwrap(), newer);
