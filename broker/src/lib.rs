@@ -10,11 +10,11 @@ mod checkpoints;
 mod cleaner;
 mod closing;
 mod config;
+mod coordination;
 mod deletion;
 mod disk_watch;
 mod fetcher;
 mod fetchers;
-mod groups;
 mod housekeeping;
 mod lanes;
 mod life;
@@ -43,6 +43,7 @@ use storage::{DataDir, Storage};
 
 pub use api::BrokerSession;
 use api::FetchSessions;
+use coordination::{Assignors, Coordinator, Peers};
 use log_dirs::LogDirs;
 use partition::Commons;
 use replays::Replays;
@@ -66,7 +67,12 @@ pub struct Broker {
     replays: Replays,
     /// The threads that serve requests.
     workers: usize,
-    groups: groups::GroupCoordinator,
+    groups: Coordinator<coordinator::Groups>,
+    assignors: Arc<Assignors>,
+    transactions: Coordinator<coordinator::Transactions>,
+    /// Apart, since a leader's question may wait for markers.
+    enlisting_peers: Peers,
+    marker_peers: Peers,
     /// Turns at checking the batches that are too large to check on a worker.
     slow_checks: Arc<tokio::sync::Semaphore>,
     /// Set when this process is first unfenced. Only then does it answer clients.
@@ -94,6 +100,8 @@ impl Broker {
         let dirs = LogDirs::new(host.clone(), &config, &dirs);
         let workers = tokio::runtime::Handle::current().metrics().num_workers();
         let replay_rate = config.replay_rate.map(|rate| rate.saturating_mul(workers as u64));
+        let coordinating = Arc::new(metadata::Image::default().layers(&config).groups_config());
+        coordinating.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         Arc::new(Self {
             storage,
             replays: Replays::new(replay_rate),
@@ -104,7 +112,11 @@ impl Broker {
             forwarder: Forwarder::new(link.clone()),
             producer_ids: ProducerIds::new(link.clone()),
             fetch_sessions: FetchSessions::new(config.fetch_session_slots),
-            groups: groups::GroupCoordinator::new(&config),
+            groups: Coordinator::new(coordinating.clone()),
+            assignors: Arc::new(Assignors::new()),
+            transactions: Coordinator::new(coordinating),
+            enlisting_peers: Peers::default(),
+            marker_peers: Peers::default(),
             slow_checks: Arc::new(tokio::sync::Semaphore::new(MAX_SLOW_CHECKS)),
             is_ready: Watch::default(),
             is_draining: AtomicBool::new(false),

@@ -117,7 +117,7 @@ impl Broker {
             }
             let (offset, is_active) = (image.offset, image.is_active(me));
             reconciler.apply(image, &changes, recovered).await;
-            self.update_groups(&changes);
+            self.update_coordinators(&changes);
             if is_active && !self.is_ready.get() {
                 self.is_ready.set(true);
             }

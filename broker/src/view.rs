@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 use metadata::{BrokerState, Image};
+use protocol::features::{TRANSACTION_VERSION, supports};
 use protocol::messages::{LeaderHint, NodeEndpoint};
 use protocol::{BrokerId, ErrorCode, PartitionId, TopicId};
 
@@ -44,6 +45,11 @@ impl View {
 
     pub fn find_named(&self, name: &str, index: i32) -> Result<&Hosted, ErrorCode> {
         self.find(PartitionId { topic: self.topic_id(name, TopicId::NONE, false)?, index })
+    }
+
+    /// A broker from before transactions would store their batches, and know nothing of them.
+    pub fn has_transactions(&self) -> bool {
+        self.image.brokers.values().all(|it| supports(&it.features, TRANSACTION_VERSION, 1))
     }
 
     pub fn partitions(&self) -> impl Iterator<Item = &Arc<Partition>> {

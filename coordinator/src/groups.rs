@@ -7,12 +7,13 @@ use protocol::Uuid;
 use crate::classic::Classic;
 use crate::consumer::Consumer;
 use crate::deadlines::Deadlines;
-use crate::offsets::Offsets;
+use crate::offsets::{Involved, Offsets};
 use crate::{Assigned, Name, Step};
 
 pub struct Groups {
     pub(crate) groups: BTreeMap<Name, Group>,
     pub(crate) ids: Ids,
+    pub(crate) involved: Involved,
     deadlines: Deadlines,
     next_expiry_ms: u64,
     news: TopicNews,
@@ -92,10 +93,11 @@ impl Group {
 }
 
 impl Groups {
-    pub(crate) fn new(loaded: Vec<Group>, seed: u128, step: &Step<'_>) -> Self {
+    pub(crate) fn new(loaded: Vec<Group>, involved: Involved, seed: u128, step: &Step<'_>) -> Self {
         let mut groups = Self {
             groups: BTreeMap::new(),
             ids: Ids(seed),
+            involved,
             deadlines: Deadlines::default(),
             next_expiry_ms: step.now_ms.saturating_add(step.config.retention_check_interval_ms),
             news: TopicNews::Any,

@@ -7,7 +7,7 @@ use metadata::settings::{GroupTimes, GroupsConfig};
 use protocol::messages::{JoinGroupReply, SyncGroupReply};
 use protocol::{ErrorCode, Refusal};
 
-use crate::{Assignment, Journal};
+use crate::{Assignment, Ending, Journal};
 
 /// Clients choose most of what a line names.
 const MAX_NOTE_CHARACTERS: usize = 1000;
@@ -19,7 +19,7 @@ pub struct Step<'a> {
     pub now_ms: u64,
     /// For what is stored.
     pub wall_ms: i64,
-    /// The offsets topic's `max.message.bytes`.
+    /// The topic's `max.message.bytes`.
     pub max_batch_bytes: usize,
     /// If not, whatever would need a record is refused or put off, and the rest carries on.
     pub can_write: bool,
@@ -51,6 +51,7 @@ pub struct Effects {
     pub replies: Vec<(Ticket, Deferred)>,
     /// Too slow for a thread that serves requests.
     pub assignments: Vec<Assignment>,
+    pub endings: Vec<Ending>,
     /// Lines for the log.
     pub notes: Vec<String>,
 }
@@ -75,7 +76,14 @@ impl Step<'_> {
     }
 
     pub(crate) fn note(&mut self, group_id: &str, what: impl Display) {
-        let line = format!("group {group_id:.200}: {what}");
+        self.log(&format!("group {group_id:.200}: {what}"));
+    }
+
+    pub(crate) fn note_transaction(&mut self, id: &str, what: impl Display) {
+        self.log(&format!("transaction {id:.200}: {what}"));
+    }
+
+    fn log(&mut self, line: &str) {
         let printable = line.chars().map(|it| if it.is_control() { ' ' } else { it });
         self.out.notes.push(printable.take(MAX_NOTE_CHARACTERS).collect());
     }

@@ -7,6 +7,9 @@ pub const METADATA_VERSION: &str = "metadata.version";
 pub const ELR_VERSION: &str = "eligible.leader.replicas.version";
 /// Level 1 lets groups have settings of their own. Groups themselves work at any level.
 pub const GROUP_VERSION: &str = "group.version";
+/// Level 2 has clients raise their epoch with each transaction. Transactions work at any level, once
+/// every broker supports this feature.
+pub const TRANSACTION_VERSION: &str = "transaction.version";
 /// Level 1 says that voters can be added and removed.
 const KRAFT_VERSION: &str = "kraft.version";
 
@@ -20,6 +23,7 @@ pub fn supported() -> Vec<FeatureRange> {
         (GROUP_VERSION, 0, 1),
         (KRAFT_VERSION, 1, 1),
         (METADATA_VERSION, FIRST_METADATA_VERSION, FIRST_METADATA_VERSION),
+        (TRANSACTION_VERSION, 0, 2),
     ];
     ranges.map(|(name, min, max)| FeatureRange { name: name.to_owned(), min, max }).into()
 }

@@ -1,5 +1,6 @@
 //! ConsumerGroupDescribe.
 
+use coordinator::Groups;
 use protocol::messages::{
     ALL_GROUP_OPERATIONS, DescribeConsumerGroupsReply, DescribeConsumerGroupsRequest,
     DescribedConsumerGroup, operations_if,
@@ -18,10 +19,11 @@ impl Serve<DescribeConsumerGroupsRequest> for BrokerSession {
         let authorized_operations =
             operations_if(request.include_authorized_operations, ALL_GROUP_OPERATIONS);
         responder.later(async move {
-            let described =
-                broker.ask_groups(request.group_ids, String::as_str, |id, groups, step| {
-                    groups.describe_consumer(id, step)
-                });
+            let described = broker.ask_each::<Groups, _, _>(
+                request.group_ids,
+                String::as_str,
+                |id, groups, step| groups.describe_consumer(id, step),
+            );
             let groups = described.await.into_iter().map(|(group_id, outcome)| {
                 let (error, error_message) = match outcome {
                     Ok(Ok(group)) => {

@@ -1,5 +1,6 @@
 //! DeleteGroups.
 
+use coordinator::Groups;
 use protocol::code_and_message;
 use protocol::messages::{DeleteGroupsReply, DeleteGroupsRequest, DeletedGroup};
 use rpc::{Outcome, Responder, Serve};
@@ -14,10 +15,11 @@ impl Serve<DeleteGroupsRequest> for BrokerSession {
     ) -> Outcome {
         let broker = self.broker.clone();
         responder.later(async move {
-            let deleted =
-                broker.ask_groups(request.group_ids, String::as_str, |id, groups, step| {
-                    groups.delete(id, step)
-                });
+            let deleted = broker.ask_each::<Groups, _, _>(
+                request.group_ids,
+                String::as_str,
+                |id, groups, step| groups.delete(id, step),
+            );
             let groups = deleted.await.into_iter().map(|(group_id, outcome)| {
                 let (error, error_message) =
                     outcome.map_or_else(|error| (error, None), code_and_message);

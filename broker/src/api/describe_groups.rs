@@ -1,5 +1,6 @@
 //! DescribeGroups, for classic groups.
 
+use coordinator::Groups;
 use protocol::messages::{
     ALL_GROUP_OPERATIONS, DescribeGroupsReply, DescribeGroupsRequest, DescribedGroup, operations_if,
 };
@@ -17,10 +18,11 @@ impl Serve<DescribeGroupsRequest> for BrokerSession {
         let authorized_operations =
             operations_if(request.include_authorized_operations, ALL_GROUP_OPERATIONS);
         responder.later(async move {
-            let described =
-                broker.ask_groups(request.group_ids, String::as_str, |id, groups, _| {
-                    groups.describe_classic(id, version)
-                });
+            let described = broker.ask_each::<Groups, _, _>(
+                request.group_ids,
+                String::as_str,
+                |id, groups, _| groups.describe_classic(id, version),
+            );
             let groups = described.await.into_iter().map(|(group_id, outcome)| match outcome {
                 Ok(group) => DescribedGroup { authorized_operations, ..group },
                 Err(error) => DescribedGroup { error, group_id, ..Default::default() },

@@ -1,9 +1,10 @@
-//! FindCoordinator. A group's is the leader of its partition of the offsets topic.
+//! FindCoordinator. It is the leader of the key's partition of the offsets or the transactions topic.
 
-use coordinator::partition_of;
+use coordinator::{Groups, Transactions};
 use protocol::features::{GROUP_VERSION, supports};
 use protocol::messages::{
     Coordinator, FindCoordinatorReply, FindCoordinatorRequest, NodeEndpoint, OFFSETS_TOPIC,
+    TRANSACTIONS_TOPIC,
 };
 use protocol::{ErrorCode, Refusal};
 use rpc::{Outcome, Responder, Serve};
@@ -25,27 +26,38 @@ impl Serve<FindCoordinatorRequest> for BrokerSession {
         responder.later(async move {
             let is_served =
                 match request.key_type {
-                    GROUP => broker.ensure_offsets_topic().await.map_err(|why| {
-                        unavailable(&format!("The offsets topic cannot be made: {why}"))
-                    }),
-                    TRANSACTION => Err(unavailable("Tidemark has no transactions.")),
+                    GROUP => broker.ensure_topic::<Groups>().await.map(|()| OFFSETS_TOPIC).map_err(
+                        |why| unavailable(&format!("The offsets topic cannot be made: {why}")),
+                    ),
+                    TRANSACTION if !broker.view.load().has_transactions() => {
+                        Err(unavailable("Transactions work once every broker is upgraded."))
+                    }
+                    TRANSACTION => broker
+                        .ensure_topic::<Transactions>()
+                        .await
+                        .map(|()| TRANSACTIONS_TOPIC)
+                        .map_err(|why| {
+                            unavailable(&format!("The transactions topic cannot be made: {why}"))
+                        }),
                     SHARE => Err(unavailable("Tidemark has no share groups.")),
                     other => Err(ErrorCode::INVALID_REQUEST
                         .because(format!("There is no key type {other}."))),
                 };
             let view = broker.view.load();
-            let answer =
-                |key: String| match is_served.clone().and_then(|()| find(&view, &key, &listener)) {
-                    Ok(NodeEndpoint { id, host, port, .. }) => {
-                        Coordinator { key, node_id: id, host, port, ..Default::default() }
-                    }
-                    Err(Refusal { code, message }) => Coordinator {
-                        key,
-                        error: code,
-                        error_message: Some(message),
-                        ..Default::default()
-                    },
-                };
+            let answer = |key: String| match is_served
+                .clone()
+                .and_then(|topic| find(&view, topic, &key, &listener))
+            {
+                Ok(NodeEndpoint { id, host, port, .. }) => {
+                    Coordinator { key, node_id: id, host, port, ..Default::default() }
+                }
+                Err(Refusal { code, message }) => Coordinator {
+                    key,
+                    error: code,
+                    error_message: Some(message),
+                    ..Default::default()
+                },
+            };
             // Each version writes only one of the two forms.
             let Coordinator { node_id, host, port, error, error_message, .. } = answer(request.key);
             let coordinators = request.keys.into_iter().map(answer).collect();
@@ -67,11 +79,10 @@ fn unavailable(why: &str) -> Refusal {
     ErrorCode::COORDINATOR_NOT_AVAILABLE.because(why)
 }
 
-fn find(view: &View, group_id: &str, listener: &str) -> Result<NodeEndpoint, Refusal> {
-    let topic = view.image.topic_named(OFFSETS_TOPIC);
-    let partition = topic.and_then(|it| it.partition(partition_of(group_id, it.partitions.len())));
-    let endpoint = partition.and_then(|partition| view.endpoint(partition.leader, listener));
-    let endpoint = endpoint.ok_or_else(|| unavailable("The group's partition has no leader."))?;
+fn find(view: &View, topic: &str, key: &str, listener: &str) -> Result<NodeEndpoint, Refusal> {
+    let endpoint = view.home_of(topic, key).and_then(|(_, leader)| view.endpoint(leader, listener));
+    let endpoint =
+        endpoint.ok_or_else(|| unavailable("The coordinator's partition has no leader."))?;
     // A client gives up for good on a coordinator that does not list the group APIs.
     match view.image.brokers.get(&endpoint.id) {
         Some(leader) if supports(&leader.features, GROUP_VERSION, 1) => Ok(endpoint),

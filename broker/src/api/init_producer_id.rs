@@ -1,16 +1,14 @@
-//! InitProducerId, for idempotent producers.
+//! InitProducerId, for idempotent and transactional producers.
 
-use std::time::Duration;
-
+use coordinator::Producer;
 use protocol::ErrorCode;
 use protocol::messages::{InitProducerIdReply, InitProducerIdRequest};
 use rpc::{Outcome, Responder, Serve};
-use tokio::time::timeout;
 
-use super::BrokerSession;
+use super::{BrokerSession, fenced_before};
+use crate::Broker;
 
-/// Without a quorum, the client is told to try again after this long.
-const BLOCK_PATIENCE: Duration = Duration::from_secs(2);
+const FIRST_VERSION_WITH_FENCED: i16 = 4;
 
 impl Serve<InitProducerIdRequest> for BrokerSession {
     fn serve(
@@ -18,28 +16,34 @@ impl Serve<InitProducerIdRequest> for BrokerSession {
         request: InitProducerIdRequest,
         responder: Responder<InitProducerIdRequest>,
     ) -> Outcome {
-        let failure = |error| InitProducerIdReply { error, ..Default::default() };
-        if (request.producer_id == -1) != (request.producer_epoch == -1) {
-            return responder.now(&failure(ErrorCode::INVALID_REQUEST));
-        }
-        match request.transactional_id.as_deref() {
-            Some("") => return responder.now(&failure(ErrorCode::INVALID_REQUEST)),
-            Some(_) => return responder.now(&failure(ErrorCode::COORDINATOR_NOT_AVAILABLE)),
-            None => {}
-        }
-        let broker = self.broker.clone();
+        let (broker, version) = (self.broker.clone(), responder.version());
         responder.later(async move {
-            match timeout(
-                BLOCK_PATIENCE,
-                broker.producer_ids.next(broker.epoch().unwrap_or_default()),
-            )
-            .await
-            {
-                Ok(producer_id) => {
-                    InitProducerIdReply { producer_id, producer_epoch: 0, ..Default::default() }
+            match init(&broker, request).await {
+                Ok(Producer { id, epoch }) => InitProducerIdReply {
+                    producer_id: id,
+                    producer_epoch: epoch,
+                    ..Default::default()
+                },
+                Err(code) => {
+                    let error = fenced_before(FIRST_VERSION_WITH_FENCED, version, code);
+                    InitProducerIdReply { error, ..Default::default() }
                 }
-                Err(_) => failure(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
             }
         })
     }
+}
+
+async fn init(broker: &Broker, request: InitProducerIdRequest) -> Result<Producer, ErrorCode> {
+    let claimed = match (request.producer_id, request.producer_epoch) {
+        (-1, -1) => None,
+        (-1, _) | (_, -1) => return Err(ErrorCode::INVALID_REQUEST),
+        (id, epoch) => Some(Producer { id, epoch }),
+    };
+    let Some(id) = &request.transactional_id else {
+        return Ok(Producer { id: broker.new_producer_id().await?, epoch: 0 });
+    };
+    let asked = broker.ask_transactions(id, |transactions, spare_id, step| {
+        transactions.init(id, request.transaction_timeout_ms, claimed, spare_id, step)
+    });
+    asked.await.map(|(producer, _)| producer)
 }

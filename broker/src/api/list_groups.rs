@@ -1,5 +1,6 @@
 //! ListGroups: those that this broker coordinates.
 
+use coordinator::Groups;
 use protocol::messages::{ListGroupsReply, ListGroupsRequest};
 use rpc::{Outcome, Responder, Serve};
 
@@ -13,7 +14,7 @@ impl Serve<ListGroupsRequest> for BrokerSession {
     ) -> Outcome {
         let broker = self.broker.clone();
         responder.later(async move {
-            match broker.ask_shards(|groups| groups.list(&request)).await {
+            match broker.ask_shards(|groups: &Groups| groups.list(&request)).await {
                 Ok(lists) => ListGroupsReply {
                     groups: lists.into_iter().flatten().collect(),
                     ..Default::default()

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use protocol::messages::{
     DEBUGGING_REPLICA, ListOffsetsPartition, ListOffsetsReply, ListOffsetsRequest, ListedPartition,
-    ListedTopic,
+    ListedTopic, READ_COMMITTED,
 };
 use protocol::{ErrorCode, LeaderEpoch, Offset};
 use rpc::{Outcome, Responder, Serve};
@@ -50,15 +50,7 @@ impl Serve<ListOffsetsRequest> for BrokerSession {
                         _ if version < first_version_for(wanted.timestamp) => {
                             Err(ErrorCode::UNSUPPORTED_VERSION)
                         }
-                        Ok(hosted) => {
-                            list(
-                                &hosted.partition,
-                                wanted,
-                                request.replica_id == DEBUGGING_REPLICA,
-                                version,
-                            )
-                            .await
-                        }
+                        Ok(hosted) => list(&hosted.partition, wanted, &request, version).await,
                         Err(code) => Err(code),
                     };
                     let listed = listed
@@ -92,14 +84,15 @@ fn first_version_for(timestamp: i64) -> i16 {
     }
 }
 
-fn plan(lookup: &Lookup<'_>, timestamp: i64, is_debugging: bool) -> Plan {
+fn plan(lookup: &Lookup<'_>, timestamp: i64, is_debugging: bool, reads_committed: bool) -> Plan {
     let may_be_stale = !is_debugging && lookup.watermark_may_be_stale();
-    let search = |query| Plan::Search { search: lookup.search(query), may_be_stale };
+    let search =
+        |query| Plan::Search { search: lookup.search(query, reads_committed), may_be_stale };
     match timestamp {
         // The visible end must never move backwards.
         LATEST if may_be_stale => Plan::Stale,
         LATEST if is_debugging => Plan::Known(lookup.log_end(), lookup.leader_epoch()),
-        LATEST => Plan::Known(lookup.high_watermark(), lookup.leader_epoch()),
+        LATEST => Plan::Known(lookup.visible_end(reads_committed), lookup.leader_epoch()),
         EARLIEST | EARLIEST_LOCAL => match lookup.log_start() {
             (start, _) if start == lookup.log_end() => Plan::Known(start, lookup.leader_epoch()),
             (start, epoch) => Plan::Known(start, epoch),
@@ -114,14 +107,16 @@ fn plan(lookup: &Lookup<'_>, timestamp: i64, is_debugging: bool) -> Plan {
 async fn list(
     partition: &Partition,
     wanted: &ListOffsetsPartition,
-    is_debugging: bool,
+    request: &ListOffsetsRequest,
     version: i16,
 ) -> Result<ListedPartition, ErrorCode> {
+    let is_debugging = request.replica_id == DEBUGGING_REPLICA;
+    let reads_committed = request.isolation_level == READ_COMMITTED && !is_debugging;
     let stale = match version {
         FIRST_VERSION_WITH_OFFSET_NOT_AVAILABLE.. => ErrorCode::OFFSET_NOT_AVAILABLE,
         _ => ErrorCode::LEADER_NOT_AVAILABLE,
     };
-    let look = |lookup: Lookup<'_>| plan(&lookup, wanted.timestamp, is_debugging);
+    let look = |lookup: Lookup<'_>| plan(&lookup, wanted.timestamp, is_debugging, reads_committed);
     let nothing = ListedPartition::default();
     loop {
         let (search, may_be_stale) =

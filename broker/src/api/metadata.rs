@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use coordinator::{Groups, Transactions};
 use metadata::{BrokerState, Partition, Topic, is_internal_topic};
 use protocol::messages::{
     ALL_CLUSTER_OPERATIONS, ALL_TOPIC_OPERATIONS, CreateTopicsRequest, MetadataPartition,
     MetadataReply, MetadataRequest, MetadataRequestTopic, MetadataTopic, NewTopic, OFFSETS_TOPIC,
-    operations_if,
+    TRANSACTIONS_TOPIC, operations_if,
 };
 use protocol::{BrokerId, ErrorCode, Request, check_topic_name};
 use rpc::{Outcome, Responder, Serve};
@@ -44,7 +45,11 @@ async fn create_missing(broker: &Broker, wanted: &[MetadataRequestTopic]) {
         wanted.iter().filter(|topic| !topic.id.is_some()).filter_map(|topic| topic.name.as_deref());
     if names.clone().any(|name| name == OFFSETS_TOPIC) {
         // It logs its own failure, and the client is told that the topic is unknown.
-        drop(broker.ensure_offsets_topic().await);
+        drop(broker.ensure_topic::<Groups>().await);
+    }
+    if names.clone().any(|name| name == TRANSACTIONS_TOPIC) && broker.view.load().has_transactions()
+    {
+        drop(broker.ensure_topic::<Transactions>().await);
     }
     let missing: BTreeSet<&str> = {
         let view = broker.view.load();

@@ -1,5 +1,7 @@
 //! The APIs that a broker serves. Each is a file here, and a row in the dispatch table.
 
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
 mod copy_batches;
@@ -11,7 +13,11 @@ mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
+mod describe_producers;
 mod describe_topic_partitions;
+mod describe_transactions;
+mod end_txn;
+mod enlist;
 mod fetch;
 mod find_coordinator;
 mod for_group;
@@ -23,23 +29,30 @@ mod leave_group;
 mod limits;
 mod list_groups;
 mod list_offsets;
+mod list_transactions;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
+mod place_markers;
 mod produce;
 mod replica_fetch;
 mod survey_compaction;
 mod survey_logs;
 mod sync_group;
+mod txn_offset_commit;
+mod write_txn_markers;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use host::BoxFuture;
+use protocol::ErrorCode;
 use protocol::messages::*;
-use protocol::node::{CopyBatches, ReplicaFetch, SurveyCompaction, SurveyLogs};
+use protocol::node::{
+    CopyBatches, Enlist, PlaceMarkers, ReplicaFetch, SurveyCompaction, SurveyLogs,
+};
 use rpc::{Outcome, Responder, Route, Serve, Session, route};
 
 pub use fetch::FetchSessions;
@@ -91,6 +104,12 @@ protocol::with_forwarded_apis!(dispatch_table! {
         OffsetCommitRequest,
         HeartbeatRequest,
         ConsumerHeartbeatRequest,
+        Enlist,
+        PlaceMarkers,
+        EndTxnRequest,
+        AddPartitionsRequest,
+        AddOffsetsRequest,
+        TxnCommitRequest,
         OffsetFetchRequest,
         FindCoordinatorRequest,
         JoinGroupRequest,
@@ -111,6 +130,10 @@ protocol::with_forwarded_apis!(dispatch_table! {
         DescribeLogDirsRequest,
         DescribeClusterRequest,
         DescribeTopicPartitionsRequest,
+        WriteMarkersRequest,
+        DescribeProducersRequest,
+        DescribeTxnsRequest,
+        ListTxnsRequest,
         CopyBatches,
         SurveyCompaction,
         SurveyLogs;
@@ -143,4 +166,10 @@ impl Session for BrokerSession {
 /// A time-out from the wire, where it may be negative.
 fn millis(wire: i32) -> Duration {
     Duration::from_millis(wire.max(0) as u64)
+}
+
+/// Before `first_version` of its API, a fenced producer is told that its epoch is invalid.
+fn fenced_before(first_version: i16, version: i16, code: ErrorCode) -> ErrorCode {
+    let is_unknown = code == ErrorCode::PRODUCER_FENCED && version < first_version;
+    if is_unknown { ErrorCode::INVALID_PRODUCER_EPOCH } else { code }
 }

@@ -1,5 +1,6 @@
 //! OffsetFetch.
 
+use coordinator::Groups;
 use protocol::ErrorCode;
 use protocol::messages::{
     GroupOffsets, OffsetFetchGroup, OffsetFetchReply, OffsetFetchRequest, PartitionOffset,
@@ -19,15 +20,22 @@ impl Serve<OffsetFetchRequest> for BrokerSession {
         responder: Responder<OffsetFetchRequest>,
     ) -> Outcome {
         let (broker, version) = (self.broker.clone(), responder.version());
-        let OffsetFetchRequest { group_id, topics, mut groups, .. } = request;
+        let OffsetFetchRequest { group_id, topics, mut groups, require_stable } = request;
         if version < FIRST_VERSION_WITH_GROUPS {
             groups.push(OffsetFetchGroup { group_id, topics, ..Default::default() });
         }
         responder.later(async move {
-            let fetched = broker.ask_groups(
+            let fetched = broker.ask_each::<Groups, _, _>(
                 groups,
                 |wanted| &wanted.group_id,
-                |wanted, groups, step| groups.fetch(wanted, version, step.image),
+                |wanted, groups, step| {
+                    let mut topics = groups.fetch(wanted, version, step.image)?;
+                    if require_stable {
+                        groups.confirm_tenure(step)?;
+                        groups.withhold_unstable(&wanted.group_id, &mut topics, step.image);
+                    }
+                    Ok(topics)
+                },
             );
             let mut groups: Vec<_> = (fetched.await.into_iter())
                 .map(|(wanted, outcome)| answer(wanted, outcome.flatten(), version))

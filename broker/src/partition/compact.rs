@@ -144,7 +144,9 @@ impl Partition {
             return self.book(state, Agenda::Compaction, None);
         };
         let high_watermark = state.replica.high_watermark();
-        let due_ms = state.log().and_then(|log| log.compaction_due_ms(&policy, high_watermark));
+        let due_ms = state
+            .log()
+            .and_then(|log| log.compaction_due_ms(&policy, log.stable_offset(high_watermark)));
         self.book_log_work(state, Agenda::Compaction, due_ms);
     }
 
@@ -156,9 +158,9 @@ impl Partition {
 
     fn plan_compaction(self: &Arc<Self>, buffer_bytes: usize) -> Option<Compaction> {
         let state = &mut *self.state.lock();
-        // With transactions, this is the last stable offset.
-        let (policy, stable) = (state.config.compaction?, state.replica.high_watermark());
+        let (policy, high_watermark) = (state.config.compaction?, state.replica.high_watermark());
         let log = state.log()?;
+        let stable = log.stable_offset(high_watermark);
         if !self.commons.dirs[self.dir].is_full()
             && let Err(error) = log.roll_to_compact(&policy, stable)
         {

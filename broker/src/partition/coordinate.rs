@@ -9,6 +9,7 @@ use replication::Admission;
 use storage::Read;
 
 use super::{Append, Denial, NEVER, Partition, State, Whereabouts};
+use crate::watcher::Urgency;
 
 /// A leader that has settled and is not draining.
 pub struct Standing {
@@ -84,11 +85,16 @@ impl Partition {
     }
 
     /// Appends under acks=all, and only in the epoch on whose state the records were decided.
-    pub fn append_in_term(self: &Arc<Self>, epoch: LeaderEpoch, batch: &mut Batch<'_>) -> Append {
+    pub fn append_in_term(
+        self: &Arc<Self>,
+        epoch: LeaderEpoch,
+        batch: &mut Batch<'_>,
+        gathers: bool,
+    ) -> Append {
         let state = &mut *self.state.lock();
         match state.term(epoch) {
             Ok(_) => {
-                let urgency = self.gather(state);
+                let urgency = if gathers { self.gather(state) } else { Urgency::Now };
                 self.append_under_lock(state, batch, true, urgency)
             }
             Err(denial) => Append::Denied(denial),

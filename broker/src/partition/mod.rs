@@ -16,6 +16,7 @@ mod read;
 mod received;
 mod seat;
 mod syncs;
+mod transact;
 mod upkeep;
 mod write;
 
@@ -41,11 +42,12 @@ use duties::Places;
 pub use duties::{Agenda, Roll};
 pub use follow::Followed;
 use gather::Gathering;
-pub use read::{Audience, ConsumerRead, FollowerRead, Lookup, Subscription};
+pub use read::{Audience, ConsumerRead, FollowerRead, Lookup, Sight, Subscription};
 pub use seat::Seat;
 use seat::Service;
 pub use syncs::Synced;
 use syncs::Syncs;
+pub use transact::{Barrier, Entrant, Guard, Origin, Permit};
 pub use write::Append;
 
 use crate::config::PartitionConfig;
@@ -89,6 +91,9 @@ struct State {
     may_have_left: bool,
     /// An election may rely on its log: it has a seat, or has lost one by a crash.
     is_counted_on: bool,
+    /// The last stable offset when the log was last taken out.
+    stable_when_taken: Offset,
+    newcomers: transact::Newcomers,
     gathering: Gathering,
     syncs: Syncs,
 }
@@ -152,7 +157,8 @@ impl State {
     }
 
     fn take_log(&mut self, leaving: Whereabouts) -> Option<Box<Log>> {
-        self.log()?;
+        let high_watermark = self.replica.high_watermark();
+        self.stable_when_taken = self.log()?.stable_offset(high_watermark);
         match std::mem::replace(&mut self.log, leaving) {
             Whereabouts::Here(log) => Some(log),
             _ => None,
@@ -210,6 +216,8 @@ impl Partition {
             made_way_in: None,
             may_have_left: false,
             is_counted_on: false,
+            stable_when_taken: Offset(0),
+            newcomers: Default::default(),
             gathering: Gathering::default(),
             syncs: Syncs::default(),
         };

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use protocol::messages::{EpochEnd, FetchPartition};
+use protocol::messages::{AbortedTransaction, ActiveProducer, EpochEnd, FetchPartition};
 use protocol::node::{IsrMember, ReplicaPosition};
 use protocol::{BrokerId, ErrorCode, LeaderEpoch, Offset};
 use replication::{Admission, Effects, Verdict};
@@ -39,8 +39,18 @@ impl Drop for Subscription {
     }
 }
 
+/// What a consumer may be shown.
+#[derive(Clone, Copy)]
+pub struct Sight {
+    pub needs_leader: bool,
+    pub reads_committed: bool,
+}
+
 pub struct ConsumerRead {
     pub high_watermark: Offset,
+    pub stable_offset: Offset,
+    /// It may name some that begin beyond the records.
+    pub aborted: Vec<AbortedTransaction>,
     pub log_start: Offset,
     pub diverging: Option<EpochEnd>,
     /// A nearer replica to read from instead.
@@ -73,6 +83,16 @@ impl Lookup<'_> {
         self.replica.high_watermark()
     }
 
+    /// Where what a consumer may read ends.
+    pub fn visible_end(&self, reads_committed: bool) -> Offset {
+        let high_watermark = self.high_watermark();
+        if reads_committed { self.log.stable_offset(high_watermark) } else { high_watermark }
+    }
+
+    pub fn producers(&self) -> Vec<ActiveProducer> {
+        self.log.describe_producers()
+    }
+
     pub fn low_watermark(&self) -> Offset {
         self.replica.low_watermark(self.log.start())
     }
@@ -96,8 +116,8 @@ impl Lookup<'_> {
         Some(EpochEnd { end, ..found })
     }
 
-    pub fn search(&self, query: TimeQuery) -> TimeSearch {
-        self.log.search(query, self.high_watermark())
+    pub fn search(&self, query: TimeQuery, reads_committed: bool) -> TimeSearch {
+        self.log.search(query, self.visible_end(reads_committed))
     }
 }
 
@@ -116,15 +136,19 @@ impl Partition {
         self.state.lock().log().map_or(0, |log| log.size_bytes())
     }
 
-    pub fn high_watermark(&self) -> Offset {
-        self.state.lock().replica.high_watermark()
+    /// The watermark and the last stable offset, even while the log is away.
+    pub fn visible_ends(&self) -> (Offset, Offset) {
+        let mut state = self.state.lock();
+        let (high_watermark, earlier) = (state.replica.high_watermark(), state.stable_when_taken);
+        let stable = state.log().map_or(earlier, |log| log.stable_offset(high_watermark));
+        (high_watermark, stable.min(high_watermark))
     }
 
-    /// Reads below the watermark. A `max_bytes` of 0 finds only whether there is something to read.
+    /// Reads what is visible. A `max_bytes` of 0 finds only whether there is something to read.
     pub fn read_for_consumer(
         &self,
         wanted: &FetchPartition,
-        needs_leader: bool,
+        Sight { needs_leader, reads_committed }: Sight,
         nearby: &[BrokerId],
         max_bytes: usize,
         at_least_one: bool,
@@ -137,6 +161,8 @@ impl Partition {
         let (high_watermark, log_start) = (replica.high_watermark(), log.start());
         let mut read = ConsumerRead {
             high_watermark,
+            stable_offset: log.stable_offset(high_watermark),
+            aborted: Vec::new(),
             log_start,
             diverging: None,
             nearer: None,
@@ -159,9 +185,13 @@ impl Partition {
             return Err(OUT_OF_RANGE);
         }
         read.nearer = replica.follower_holding(from, nearby);
-        if from < high_watermark && read.nearer.is_none() {
+        let mut below = if reads_committed { read.stable_offset } else { high_watermark };
+        if from < below && read.nearer.is_none() {
+            if reads_committed {
+                (read.aborted, below) = log.aborted_within(from, below).map_err(Denial::Refuse)?;
+            }
             let records = unless_spent(max_bytes, at_least_one, || {
-                log.read(from, high_watermark, max_bytes, at_least_one)
+                log.read(from, below, max_bytes, at_least_one)
             });
             let refuse = |error| Denial::Refuse(self.read_failed(&mut state, "read", &error));
             read.records = Some(records.map_err(refuse)?);

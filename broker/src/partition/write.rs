@@ -73,6 +73,25 @@ impl Partition {
         Append::Done(Appended { base_offset, end, max_timestamp, epoch, log_start, synced })
     }
 
+    /// For what the log has somewhere already. Its writer waits for the whole log.
+    pub(super) fn append_nothing(self: &Arc<Self>, state: &mut State) -> Append {
+        let syncs_by_count = state.config.topic.flush_messages.is_some();
+        let (log, replica) = match state.admit(|replica| replica.admit_append(true)) {
+            Ok(admitted) => admitted,
+            Err(denial) => return Append::Denied(denial),
+        };
+        let (epoch, log_start, end) = (replica.assignment().leader_epoch, log.start(), log.end());
+        let synced = syncs_by_count.then(|| log.flush()).map(|it| self.sync_in_turn(state, it));
+        Append::Done(Appended {
+            base_offset: end,
+            end,
+            max_timestamp: -1,
+            epoch,
+            log_start,
+            synced,
+        })
+    }
+
     /// Waits until an append would no longer be held.
     pub async fn admits_appends(&self) {
         self.wait(NEVER, |state| {

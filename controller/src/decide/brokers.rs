@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use metadata::{Broker, BrokerState, Partition, Record};
-use protocol::features::supports;
+use protocol::features::{TRANSACTION_VERSION, supports};
+use protocol::messages::TRANSACTIONS_TOPIC;
 use protocol::node::{Heartbeat, RegisterBroker};
 use protocol::{BrokerEpoch, BrokerId, ErrorCode, Refusal};
 
@@ -42,6 +43,15 @@ impl Draft {
             let why = format!(
                 "the cluster has {name}={level}, which this release does not support: run one that does"
             );
+            return Err(ErrorCode::UNSUPPORTED_VERSION.because(why));
+        }
+        // Transactions are served at any level, from when all brokers support them.
+        let knows_them = |features: &[_]| supports(features, TRANSACTION_VERSION, 1);
+        if !knows_them(&features)
+            && self.image.topic_named(TRANSACTIONS_TOPIC).is_some()
+            && self.image.brokers.values().all(|broker| knows_them(&broker.features))
+        {
+            let why = "the cluster has transactions, which this release does not support: run one that does";
             return Err(ErrorCode::UNSUPPORTED_VERSION.because(why));
         }
         let old = self.image.brokers.get(&id).cloned();

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use metadata::{Partition, Record};
 use protocol::messages::{
     CreatePartitionsReply, CreatePartitionsRequest, GrownTopic, NamedOutcome, OFFSETS_TOPIC,
+    TRANSACTIONS_TOPIC,
 };
 use protocol::{BrokerId, ErrorCode, LeaderEpoch, PartitionEpoch, PartitionId, Refusal, TopicId};
 
@@ -52,6 +53,11 @@ impl Draft {
         }
         if request.name == OFFSETS_TOPIC {
             let why = "Groups would move to other partitions, and leave their offsets behind.";
+            return Err(ErrorCode::INVALID_PARTITIONS.because(why));
+        }
+        if request.name == TRANSACTIONS_TOPIC {
+            let why =
+                "Transactional ids would move to other partitions, and leave their state behind.";
             return Err(ErrorCode::INVALID_PARTITIONS.because(why));
         }
         *room = room.checked_sub(added).ok_or_else(too_many_partitions)?;

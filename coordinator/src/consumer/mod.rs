@@ -24,6 +24,7 @@ pub use classic_members::profile_of;
 pub use heartbeat::check_heartbeat;
 pub use holding::{Holding, Stage};
 pub use members::check_room;
+pub use pattern::compile;
 pub use stored::StoredConsumer;
 use subscriptions::Subscriptions;
 use target::Assigning;

@@ -6,19 +6,55 @@ use metadata::Topic;
 use protocol::messages::{CommitPartition, OffsetCommitReply, OffsetCommitRequest};
 use protocol::{ErrorCode, PartitionId};
 
-use super::find_topic;
+use super::{FIRST_VERSION_WITH_IDS, find_topic};
 use crate::classic::Phase;
 use crate::groups::{Group, Membership};
 use crate::stored::{Committed, Key, MAX_ID_BYTES};
-use crate::{Groups, Journal, Step};
+use crate::{Groups, Journal, Producer, Step};
 
 const FIRST_VERSION_FOR_CONSUMER_GROUPS: i16 = 9;
+const FIRST_TRANSACTIONAL_VERSION_WITH_IDS: i16 = 6;
 /// The most that a commit's key and value take beside their strings.
 const FIXED_RECORD_BYTES: usize = 64;
 
 impl Groups {
     pub fn commit(
         &mut self,
+        request: &OffsetCommitRequest,
+        version: i16,
+        step: &mut Step<'_>,
+    ) -> OffsetCommitReply {
+        self.commit_as(None, request, version, step)
+    }
+
+    /// TxnOffsetCommit, at `version` of that API. The driver has made sure that the producer's
+    /// transaction is open in this partition.
+    pub fn commit_in_transaction(
+        &mut self,
+        producer: Producer,
+        request: &OffsetCommitRequest,
+        version: i16,
+        step: &mut Step<'_>,
+    ) -> OffsetCommitReply {
+        if version >= FIRST_TRANSACTIONAL_VERSION_WITH_IDS {
+            return self.commit_as(Some(producer), request, FIRST_VERSION_WITH_IDS, step);
+        }
+        let mut reply =
+            self.commit_as(Some(producer), request, FIRST_VERSION_FOR_CONSUMER_GROUPS, step);
+        for outcome in reply.topics.iter_mut().flat_map(|topic| &mut topic.partitions) {
+            if matches!(
+                outcome.error,
+                ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::STALE_MEMBER_EPOCH
+            ) {
+                outcome.error = ErrorCode::ILLEGAL_GENERATION;
+            }
+        }
+        reply
+    }
+
+    fn commit_as(
+        &mut self,
+        producer: Option<Producer>,
         request: &OffsetCommitRequest,
         version: i16,
         step: &mut Step<'_>,
@@ -35,7 +71,7 @@ impl Groups {
                 }
             }
         }
-        if let Err(error) = self.commit_all(request, &accepted, version, step) {
+        if let Err(error) = self.commit_all(producer, request, &accepted, version, step) {
             let outcomes = reply.topics.iter_mut().flat_map(|topic| &mut topic.partitions);
             outcomes.filter(|it| !it.error.is_error()).for_each(|it| it.error = error);
         }
@@ -44,6 +80,7 @@ impl Groups {
 
     fn commit_all(
         &mut self,
+        producer: Option<Producer>,
         request: &OffsetCommitRequest,
         offsets: &[(&Topic, &CommitPartition)],
         version: i16,
@@ -69,7 +106,7 @@ impl Groups {
         self.with(id, |group, _| {
             let partitions =
                 offsets.iter().map(|(topic, it)| PartitionId { topic: topic.id, index: it.index });
-            group.fence(request, partitions, version, step)?;
+            group.fence(request, partitions, (version, producer.is_some()), step)?;
             step.check_writable().map_err(|refusal| refusal.code)?;
             for &(topic, partition) in offsets {
                 let committed = Committed {
@@ -86,10 +123,20 @@ impl Groups {
                 };
                 let key = Key::Offset { topic: &topic.name, index: partition.index };
                 step.out.journal.put_commit(id, key, &committed);
-                group.offsets.set(&topic.name, partition.index, committed);
+                match producer {
+                    Some(it) => {
+                        group.offsets.set_pending(it.id, &topic.name, partition.index, committed)
+                    }
+                    None => group.offsets.set(&topic.name, partition.index, committed),
+                }
             }
-            Ok(())
-        })
+            Ok::<_, ErrorCode>(())
+        })?;
+        if let Some(producer) = producer.filter(|_| !offsets.is_empty()) {
+            step.out.journal.producer = Some(producer);
+            self.involved.note(producer.id, id);
+        }
+        Ok(())
     }
 }
 
@@ -115,11 +162,14 @@ impl Group {
         &mut self,
         request: &OffsetCommitRequest,
         mut partitions: impl Iterator<Item = PartitionId>,
-        version: i16,
+        (version, is_transactional): (i16, bool),
         step: &Step<'_>,
     ) -> Result<(), ErrorCode> {
         let (member_id, claimed) = (&*request.member_id, request.generation);
-        if claimed < 0 && !self.has_members() {
+        // Before KIP-447 a producer did not say for which member it commits.
+        let is_anonymous =
+            is_transactional && member_id.is_empty() && request.instance_id.is_none();
+        if claimed < 0 && (is_anonymous || !self.has_members()) {
             return Ok(());
         }
         match &mut self.membership {
@@ -127,7 +177,7 @@ impl Group {
                 classic.hear_from(member_id, request.instance_id.as_deref(), claimed, step)?;
                 match classic.phase {
                     // It has the new generation, and does not yet know what is its own.
-                    Phase::Syncing => Err(ErrorCode::REBALANCE_IN_PROGRESS),
+                    Phase::Syncing if !is_transactional => Err(ErrorCode::REBALANCE_IN_PROGRESS),
                     _ => Ok(()),
                 }
             }

@@ -4,14 +4,41 @@ use std::collections::BTreeSet;
 
 use metadata::Image;
 use protocol::ErrorCode;
-use protocol::messages::{OffsetFetchGroup, PartitionOffset, TopicOffsets, WantedOffsets};
+use protocol::messages::{
+    OffsetFetchGroup, PartitionOffset, TRANSACTIONS_TOPIC, TopicOffsets, WantedOffsets,
+};
 
 use super::{Offsets, find_topic};
-use crate::Groups;
 use crate::groups::Membership;
-use crate::stored::Committed;
+use crate::stored::{Committed, Key};
+use crate::{Groups, Step};
 
 impl Groups {
+    /// A coordinator that is deposed, and does not know it, would show offsets from which a
+    /// transactional application repeats its work. So the answer is made to rest on a record, which
+    /// such a one cannot commit: a tombstone for a partition that cannot exist.
+    pub fn confirm_tenure(&self, step: &mut Step<'_>) -> Result<(), ErrorCode> {
+        if step.image.topic_named(TRANSACTIONS_TOPIC).is_some() {
+            step.check_writable().map_err(|refusal| refusal.code)?;
+            step.out.journal.delete("", Key::Offset { topic: "", index: -1 });
+        }
+        Ok(())
+    }
+
+    /// Takes out of a [`Self::fetch`]'s answer the offsets that an open transaction may yet replace.
+    pub fn withhold_unstable(&self, group_id: &str, topics: &mut [TopicOffsets], image: &Image) {
+        let Some(group) = self.groups.get(group_id) else { return };
+        for TopicOffsets { name, id, partitions } in topics {
+            let name = image.topics.get(id).map_or(&**name, |topic| &topic.name);
+            for shown in
+                partitions.iter_mut().filter(|it| group.offsets.pending.contains(name, it.index))
+            {
+                let (index, error) = (shown.index, ErrorCode::UNSTABLE_OFFSET_COMMIT);
+                *shown = PartitionOffset { index, error, ..Default::default() };
+            }
+        }
+    }
+
     pub fn fetch(
         &self,
         request: &OffsetFetchGroup,
@@ -44,7 +71,7 @@ impl Offsets {
             let topic = find_topic(image, name, *id, version);
             let error = topic.err().filter(|&error| error == ErrorCode::UNKNOWN_TOPIC_ID);
             let topic = topic.ok();
-            let stored = topic.and_then(|topic| self.0.get(&topic.name));
+            let stored = topic.and_then(|topic| self.topics.get(&topic.name));
             let partitions = partitions.iter().filter_map(|&index| {
                 match stored.and_then(|it| it.get(index)).filter(|it| it.is_for(topic)) {
                     Some(committed) => {
@@ -62,7 +89,7 @@ impl Offsets {
     }
 
     fn all(&self, image: &Image) -> Vec<TopicOffsets> {
-        let topics = self.0.iter().filter_map(|(name, stored)| {
+        let topics = self.topics.iter().filter_map(|(name, stored)| {
             let topic = image.topic_named(name)?;
             let current = stored.iter().filter(|(_, it)| it.is_for(Some(topic)));
             let partitions = current.map(|(index, it)| shown(*index, it)).collect();

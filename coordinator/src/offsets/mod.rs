@@ -3,6 +3,7 @@
 mod commit;
 mod fetch;
 mod partitions;
+mod pending;
 mod remove;
 
 use std::collections::BTreeMap;
@@ -13,33 +14,41 @@ use protocol::{ErrorCode, TopicId};
 use crate::Name;
 use crate::stored::Committed;
 use partitions::Partitions;
+pub use pending::Involved;
+use pending::Pending;
 
 /// Of OffsetCommit and of OffsetFetch.
 const FIRST_VERSION_WITH_IDS: i16 = 10;
 
 /// By the topic's name, as the records are. The id in each tells a topic from an earlier namesake.
 #[derive(Default)]
-pub struct Offsets(BTreeMap<Name, Partitions>);
+pub struct Offsets {
+    topics: BTreeMap<Name, Partitions>,
+    pending: Pending,
+}
 
 impl Offsets {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.topics.is_empty() && self.pending.0.is_empty()
     }
 
     pub fn set(&mut self, topic: &str, index: i32, committed: Committed) {
-        match self.0.get_mut(topic) {
+        self.pending.remove(topic, index);
+        match self.topics.get_mut(topic) {
             Some(partitions) => partitions.set(index, committed),
-            None => self.0.entry(topic.into()).or_default().set(index, committed),
+            None => self.topics.entry(topic.into()).or_default().set(index, committed),
         }
     }
 
-    pub fn remove(&mut self, topic: &str, index: i32) -> Option<Committed> {
-        let partitions = self.0.get_mut(topic)?;
+    /// False if there was nothing to remove.
+    pub fn remove(&mut self, topic: &str, index: i32) -> bool {
+        let was_pending = self.pending.remove(topic, index);
+        let Some(partitions) = self.topics.get_mut(topic) else { return was_pending };
         let removed = partitions.remove(index);
         if partitions.is_empty() {
-            self.0.remove(topic);
+            self.topics.remove(topic);
         }
-        removed
+        was_pending || removed.is_some()
     }
 }
 

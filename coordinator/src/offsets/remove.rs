@@ -14,7 +14,8 @@ use crate::stored::{Committed, Key};
 use crate::{Groups, Step};
 
 impl Offsets {
-    /// Returns how many it deleted.
+    /// Returns how many it deleted. A tombstone also voids a partition's pending offsets, so it is
+    /// written only if all of them are doomed too.
     pub fn delete_where(
         &mut self,
         group_id: &str,
@@ -22,9 +23,19 @@ impl Offsets {
         is_doomed: impl Fn(&str, &Committed) -> bool,
     ) -> usize {
         let mut count = 0;
-        self.0.retain(|topic, partitions| {
+        self.pending.0.retain(|(topic, index), writers| {
+            let settled = self.topics.get(topic).and_then(|it| it.get(*index));
+            let goes =
+                writers.iter().map(|(_, it)| it).chain(settled).all(|it| is_doomed(topic, it));
+            if goes && settled.is_none() {
+                step.out.journal.delete(group_id, Key::Offset { topic, index: *index });
+                step.out.journal.may_end_batch();
+            }
+            !goes
+        });
+        self.topics.retain(|topic, partitions| {
             partitions.retain(|index, committed| {
-                let goes = is_doomed(topic, committed);
+                let goes = is_doomed(topic, committed) && !self.pending.contains(topic, index);
                 if goes {
                     step.out.journal.delete(group_id, Key::Offset { topic, index });
                     step.out.journal.may_end_batch();
@@ -38,7 +49,8 @@ impl Offsets {
     }
 
     pub fn drop_deleted_topics(&mut self, group_id: &str, news: &TopicNews, step: &mut Step<'_>) {
-        if matches!(news, TopicNews::Of(names) if !self.0.keys().any(|it| names.contains(it))) {
+        if matches!(news, TopicNews::Of(names) if !self.topics.keys().any(|it| names.contains(it)))
+        {
             return;
         }
         let image = step.image;
@@ -71,6 +83,10 @@ impl Group {
             _ => -1,
         };
         let (now_ms, retention_ms) = (step.wall_ms, step.config.retention_ms);
+        // An open transaction is about to use them.
+        if !self.offsets.pending.0.is_empty() {
+            return;
+        }
         let count = self.offsets.delete_where(&self.id, step, |topic, committed| {
             let expiry_ms = match committed.expiry_ms.max(committed.old_expiry_ms) {
                 -1 => committed.commit_ms.max(emptied_ms).saturating_add(retention_ms),
@@ -113,7 +129,7 @@ impl Groups {
                     return ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
                 } else if subscribed.as_ref().is_none_or(|topics| topics.contains(topic)) {
                     return ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC;
-                } else if group.offsets.remove(topic, index).is_some() {
+                } else if group.offsets.remove(topic, index) {
                     step.out.journal.delete(id, Key::Offset { topic, index });
                     step.out.journal.may_end_batch();
                 }

@@ -1,8 +1,10 @@
 //! The records that a step has decided on.
 
+use bytes::BufMut;
 use protocol::records::{HEADER_BYTES, Record};
 
 use super::{Committed, Key, Value};
+use crate::Producer;
 
 /// The most that a record takes beside its key and value.
 const RECORD_OVERHEAD_BYTES: usize = 21;
@@ -12,6 +14,8 @@ const RECORD_OVERHEAD_BYTES: usize = 21;
 pub struct Journal {
     bytes: Vec<u8>,
     entries: Vec<Entry>,
+    /// Set if the records are part of this producer's transaction.
+    pub producer: Option<Producer>,
 }
 
 struct Entry {
@@ -30,6 +34,7 @@ impl Journal {
     pub fn clear(&mut self) {
         /// What a rare large step leaves allocated.
         const KEPT_BYTES: usize = 64 << 10;
+        self.producer = None;
         self.bytes.clear();
         self.bytes.shrink_to(KEPT_BYTES);
         self.entries.clear();
@@ -37,8 +42,12 @@ impl Journal {
     }
 
     fn push(&mut self, group_id: &str, key: Key<'_>, value: impl FnOnce(&mut Vec<u8>)) {
+        self.push_with(|to| key.encode(group_id, to), value);
+    }
+
+    fn push_with(&mut self, key: impl FnOnce(&mut Vec<u8>), value: impl FnOnce(&mut Vec<u8>)) {
         let start = self.bytes.len();
-        key.encode(group_id, &mut self.bytes);
+        key(&mut self.bytes);
         let key_end = self.bytes.len();
         value(&mut self.bytes);
         self.entries.push(Entry { start, key_end, end: self.bytes.len(), may_end_batch: false });
@@ -54,6 +63,17 @@ impl Journal {
 
     pub(crate) fn delete(&mut self, group_id: &str, key: Key<'_>) {
         self.push(group_id, key, |_| {});
+    }
+
+    /// An empty value deletes the id.
+    pub(crate) fn put_transaction(&mut self, id: &str, value: &[u8]) {
+        let key = |to: &mut Vec<u8>| {
+            to.put_i16(0);
+            to.put_i16(id.len().try_into().expect("longer ids are refused"));
+            to.put_slice(id.as_bytes());
+        };
+        self.push_with(key, |to| to.put_slice(value));
+        self.may_end_batch();
     }
 
     /// The records so far make sense without those that follow.

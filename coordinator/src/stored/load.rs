@@ -7,14 +7,14 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use protocol::Offset;
-use protocol::records::{Batch, Records};
+use protocol::records::{Batch, Marker, Records};
 use protocol::wire::Reader;
 
 use super::{Committed, Key, StoredClassic, Value};
 use crate::classic::Classic;
 use crate::consumer::{Consumer, StoredConsumer};
 use crate::groups::{Group, Membership};
-use crate::offsets::Offsets;
+use crate::offsets::{Involved, Offsets};
 use crate::{Groups, Name, Step};
 
 #[derive(Debug, thiserror::Error)]
@@ -28,6 +28,7 @@ pub enum LoadError {
 #[derive(Default)]
 pub struct Loader {
     groups: BTreeMap<Name, Found>,
+    involved: Involved,
 }
 
 #[derive(Default)]
@@ -41,11 +42,12 @@ impl Loader {
     /// Takes the batches in the log's order.
     pub fn replay(&mut self, batch: &Batch<'_>) -> Result<(), LoadError> {
         let at = batch.header.base_offset;
-        // To take these at their word would show the offsets of an aborted transaction.
-        if batch.header.is_transactional() || batch.header.is_control() {
-            return Err(LoadError::FromNewerRelease(at));
-        }
         batch.verify().map_err(malformed(at))?;
+        if batch.header.is_control() {
+            Marker::of(batch).inspect(|marker| self.settle(marker));
+            return Ok(());
+        }
+        let producer_id = batch.header.is_transactional().then_some(batch.header.producer_id);
         for record in Records(&batch.decompress().map_err(malformed(at))?) {
             let record = record.map_err(malformed(at))?;
             let key = Key::decode(record.key.unwrap_or_default()).map_err(malformed(at))?;
@@ -54,12 +56,28 @@ impl Loader {
                 Some(found) => found,
                 None => self.groups.entry(group_id.into()).or_default(),
             };
-            found.replay(key, record.value, at)?;
+            match (producer_id, key) {
+                (None, _) => found.replay(key, record.value, at)?,
+                (Some(id), Key::Offset { topic, index }) => {
+                    let committed =
+                        decode(record.value, at)?.ok_or(LoadError::FromNewerRelease(at))?;
+                    found.offsets.set_pending(id, topic, index, committed);
+                    self.involved.note(id, group_id);
+                }
+                // To take it at its word could show what an aborted transaction wrote.
+                (Some(_), _) => return Err(LoadError::FromNewerRelease(at)),
+            }
             if record.value.is_none() && found.is_empty() {
                 self.groups.remove(group_id);
             }
         }
         Ok(())
+    }
+
+    fn settle(&mut self, marker: &Marker) {
+        for id in self.involved.take(marker.producer_id) {
+            self.groups.entry(id).and_modify(|found| found.offsets.settle(marker));
+        }
     }
 
     /// Every member starts a fresh session. `seed` is random, and the source of new members' ids.
@@ -75,7 +93,7 @@ impl Loader {
             Group { id, membership, offsets: found.offsets }
         });
         let groups = groups.collect();
-        Groups::new(groups, seed, step)
+        Groups::new(groups, self.involved, seed, step)
     }
 }
 
@@ -91,7 +109,7 @@ impl Found {
         match key {
             Key::Offset { topic, index } => match decode::<Committed>(value, at)? {
                 Some(committed) => self.offsets.set(topic, index, committed),
-                None => drop(self.offsets.remove(topic, index)),
+                None => _ = self.offsets.remove(topic, index),
             },
             Key::Classic => self.classic = decode(value, at)?,
             Key::Epoch => consumer.epoch = decode(value, at)?,
@@ -109,7 +127,7 @@ impl Found {
     }
 }
 
-fn decode<T: Value>(value: Option<&[u8]>, at: Offset) -> Result<Option<T>, LoadError> {
+pub fn decode<T: Value>(value: Option<&[u8]>, at: Offset) -> Result<Option<T>, LoadError> {
     let Some(value) = value else { return Ok(None) };
     // A copy, so that no group keeps a segment mapped.
     let mut from = Reader::new(Bytes::copy_from_slice(value), 0, false).without_element_limit();
@@ -121,6 +139,6 @@ fn decode<T: Value>(value: Option<&[u8]>, at: Offset) -> Result<Option<T>, LoadE
     from.read().map(Some).map_err(malformed(at))
 }
 
-fn malformed<E: ToString>(at: Offset) -> impl Fn(E) -> LoadError {
+pub fn malformed<E: ToString>(at: Offset) -> impl Fn(E) -> LoadError {
     move |error| LoadError::Malformed(at, error.to_string())
 }

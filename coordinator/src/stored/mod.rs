@@ -6,4 +6,4 @@ mod load;
 
 pub use formats::*;
 pub use journal::Journal;
-pub use load::{LoadError, Loader};
+pub use load::{LoadError, Loader, decode, malformed};

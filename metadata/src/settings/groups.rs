@@ -11,14 +11,13 @@ use super::key::{Key, Support, items};
 use super::layers::{Offer, Source, own_value};
 use super::report::shown;
 use super::table::GROUP;
-use super::{Layers, Overrides, Query};
+use super::{Layers, Overrides, Query, StateTopic, TransactionsConfig};
 
 pub(super) const ASSIGNMENT_INTERVAL: &str = "group.consumer.assignment.interval.ms";
 const ASSIGNORS: &str = "group.consumer.assignors";
 const CODEC: &str = "offsets.topic.compression.codec";
 const HEARTBEAT: &str = "group.consumer.heartbeat.interval.ms";
 const MIN_HEARTBEAT: &str = "group.consumer.min.heartbeat.interval.ms";
-const REPLICATION_FACTOR: &str = "offsets.topic.replication.factor";
 /// Where no setting names an interval. Nothing can wake a member between two heartbeats, so this is
 /// how long a joiner may wait for others to hear that they must give way.
 const USUAL_HEARTBEAT_MS: u64 = 1000;
@@ -77,12 +76,10 @@ pub struct GroupsConfig {
     pub retention_ms: i64,
     pub retention_check_interval_ms: u64,
     pub commit_timeout_ms: u64,
-    pub load_buffer_bytes: usize,
     pub codec: Codec,
-    pub topic_partitions: i32,
-    /// `None` leaves it to the cluster's size.
-    pub topic_replication_factor: Option<i16>,
-    pub topic_segment_bytes: u64,
+    pub topic: StateTopic,
+    /// Their coordinator shares the groups' runtime.
+    pub transactions: TransactionsConfig,
 
     /// About values that could not be honoured as they stand.
     pub warnings: Vec<String>,
@@ -192,12 +189,9 @@ impl Layers<'_> {
             retention_ms: number("offsets.retention.minutes") as i64 * 60_000,
             retention_check_interval_ms: number("offsets.retention.check.interval.ms"),
             commit_timeout_ms: number("offsets.commit.timeout.ms"),
-            load_buffer_bytes: number("offsets.load.buffer.size") as usize,
             codec: Codec::None,
-            topic_partitions: number("offsets.topic.num.partitions") as i32,
-            topic_replication_factor: Some(number(REPLICATION_FACTOR) as i16)
-                .filter(|_| self.node.is_explicit(REPLICATION_FACTOR)),
-            topic_segment_bytes: number("offsets.topic.segment.bytes"),
+            topic: self.offsets_topic(),
+            transactions: self.transactions_config(),
             warnings: Vec::new(),
         };
         config.mend(&text(ASSIGNORS), &text(CODEC));

@@ -21,6 +21,7 @@ mod report;
 mod scrub;
 mod table;
 mod topic;
+mod transactions;
 mod voters;
 
 pub use check::check_topic_overrides;
@@ -37,6 +38,7 @@ pub use node::NodeConfig;
 pub use report::{Notice, SettingsError};
 pub use scrub::ScrubConfig;
 pub use topic::{ThrottledReplicas, TopicConfig};
+pub use transactions::{StateTopic, TransactionsConfig};
 pub use voters::{Discovery, Voter};
 
 /// Settings that are stored in the cluster's metadata.

@@ -114,7 +114,7 @@ pub fn create_topics() -> CreateTopicsRequest {
 }
 
 pub fn all() -> Vec<Sample> {
-    [of_clients(), of_operators(), of_brokers(), of_voters(), of_groups()]
+    [of_clients(), of_operators(), of_brokers(), of_voters(), of_groups(), of_transactions()]
         .into_iter()
         .flatten()
         .collect()
@@ -332,5 +332,34 @@ fn of_groups() -> Vec<Sample> {
         sample(with!(DescribeGroupsRequest { group_ids: vec![group()] })),
         sample(with!(DescribeConsumerGroupsRequest { group_ids: vec![group()] })),
         sample(DeleteGroupsRequest { group_ids: vec![group()] }),
+    ]
+}
+
+fn of_transactions() -> Vec<Sample> {
+    let ((name, id), text) = (TOPICS[0], || "payer".to_owned());
+    let topics = || vec![TopicPartitions { name: name.into(), partitions: vec![0] }];
+    let partitions = || vec![PartitionId { topic: id, index: 0 }];
+    let offsets = vec![with!(TxnCommitPartition { offset: Offset(1), metadata: Some(text()) })];
+    vec![
+        sample(with!(AddPartitionsRequest { transactional_id: text(), topics: topics() })),
+        sample(with!(AddOffsetsRequest { transactional_id: text(), group_id: text() })),
+        sample(with!(EndTxnRequest { transactional_id: text() })),
+        sample(WriteMarkersRequest {
+            markers: vec![with!(WantedMarker { producer_id: 7, topics: topics() })],
+        }),
+        sample(with!(TxnCommitRequest {
+            transactional_id: text(),
+            group_id: text(),
+            topics: vec![TxnCommitTopic { name: name.into(), id, partitions: offsets }]
+        })),
+        sample(DescribeProducersRequest { topics: topics() }),
+        sample(DescribeTxnsRequest { transactional_ids: vec![text()] }),
+        sample(with!(ListTxnsRequest {
+            states: vec![text()],
+            producer_ids: vec![0],
+            pattern: Some(text())
+        })),
+        sample(with!(Enlist { transactional_id: text(), partitions: partitions() })),
+        sample(with!(PlaceMarkers { producer_id: 7, partitions: partitions() })),
     ]
 }

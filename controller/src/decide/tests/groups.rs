@@ -2,7 +2,7 @@
 
 use metadata::{Image, Record};
 use protocol::ErrorCode;
-use protocol::features::GROUP_VERSION;
+use protocol::features::{GROUP_VERSION, TRANSACTION_VERSION};
 use protocol::messages::*;
 
 use super::Fixture;
@@ -67,4 +67,16 @@ fn the_offsets_topic_gets_no_more_partitions() {
     let reply =
         fixture.0.create_partitions(&CreatePartitionsRequest { topics, ..Default::default() });
     assert_eq!(reply.topics[0].error, ErrorCode::INVALID_PARTITIONS);
+}
+
+#[test]
+fn no_broker_from_before_transactions_joins_once_they_are_used() {
+    let fixture = &mut Fixture::brokers(&[""]);
+    fixture.0.push(Record::Feature { name: TRANSACTION_VERSION.into(), level: 0, epoch: 0 });
+    let topics = vec![NewTopic { name: TRANSACTIONS_TOPIC.into(), ..Default::default() }];
+    fixture.0.create_topics(&CreateTopicsRequest { topics, ..Default::default() });
+    let mut older = fixture.registration(2);
+    older.features.retain(|feature| feature.name != TRANSACTION_VERSION);
+    assert_eq!(fixture.0.register(older, false).unwrap_err().code, ErrorCode::UNSUPPORTED_VERSION);
+    fixture.0.register(fixture.registration(2), false).unwrap();
 }

@@ -1,11 +1,12 @@
 //! Broker keys for groups and transactions.
 
 use super::vocabulary::*;
+use crate::settings::key::Support::NoEffect;
 
 #[rustfmt::skip]
 pub(super) static KEYS: &[Key] = &[
-    key("add.partitions.to.txn.retry.backoff.max.ms", Int, TRANSACTIONS).or("100").min(0),
-    key("add.partitions.to.txn.retry.backoff.ms", Int, TRANSACTIONS).or("20").min(1),
+    key("add.partitions.to.txn.retry.backoff.max.ms", Int, ENDINGS).or("100").min(0),
+    key("add.partitions.to.txn.retry.backoff.ms", Int, ENDINGS).or("20").min(1),
     key("errors.deadletterqueue.auto.create.topics.enable", Boolean, SHARE_GROUPS).or("false").dynamic(),
     key("errors.deadletterqueue.topic.name.prefix", Text, SHARE_GROUPS).or("dlq.").dynamic(),
     key("group.consumer.assignment.interval.ms", Int, Honoured("The least time between two assignments of a consumer group, so that changes share one.")).or("1000").min(0).dynamic(),
@@ -79,7 +80,7 @@ pub(super) static KEYS: &[Key] = &[
     key("group.streams.task.offset.interval.ms", Int, STREAMS_GROUPS).or("60000").min(1).unlisted(),
     key("group.streams.topology.description.plugin.class", Class, STREAMS_GROUPS),
     key("offset.metadata.max.bytes", Int, Honoured("The longest text that can be committed with an offset.")).or("4096"),
-    key("offsets.commit.timeout.ms", Int, Honoured("How long a reply waits for a group's records to be committed.")).or("5000").min(1),
+    key("offsets.commit.timeout.ms", Int, Honoured("How long a reply waits for a group's or a transaction's records to be committed.")).or("5000").min(1),
     key("offsets.load.buffer.size", Int, Honoured("How much of the offsets topic a new coordinator reads at a time.")).or("5242880").min(1),
     key("offsets.retention.check.interval.ms", Long, Honoured("How often expired offsets and empty groups are removed.")).or("600000").min(1),
     key("offsets.retention.minutes", Int, Honoured("How long an offset that no member needs is kept.")).or("10080").min(1),
@@ -101,15 +102,15 @@ pub(super) static KEYS: &[Key] = &[
     key("share.coordinator.threads", Int, SHARE_GROUPS).or("1").min(1),
     key("share.coordinator.write.timeout.ms", Int, SHARE_GROUPS).or("5000").min(1),
     key("share.fetch.purgatory.purge.interval.requests", Int, SHARE_GROUPS).or("1000"),
-    key("transaction.abort.timed.out.transaction.cleanup.interval.ms", Int, TRANSACTIONS).or("10000").min(1),
-    key("transaction.max.timeout.ms", Int, TRANSACTIONS).or("900000").min(1),
-    key("transaction.partition.verification.enable", Boolean, TRANSACTIONS).or("true").dynamic(),
-    key("transaction.remove.expired.transaction.cleanup.interval.ms", Int, TRANSACTIONS).or("3600000").min(1),
-    key("transaction.state.log.load.buffer.size", Int, TRANSACTIONS).or("5242880").min(1),
-    key("transaction.state.log.min.isr", Int, TRANSACTIONS).or("2").min(1),
-    key("transaction.state.log.num.partitions", Int, TRANSACTIONS).or("50").min(1),
-    key("transaction.state.log.replication.factor", Short, TRANSACTIONS).or("3").min(1),
-    key("transaction.state.log.segment.bytes", Int, TRANSACTIONS).or("104857600").min(1),
-    key("transaction.two.phase.commit.enable", Boolean, TRANSACTIONS).or("false"),
-    key("transactional.id.expiration.ms", Int, TRANSACTIONS).or("604800000").min(1),
+    key("transaction.abort.timed.out.transaction.cleanup.interval.ms", Int, NoEffect("a transaction is aborted as soon as it times out")).or("10000").min(1),
+    key("transaction.max.timeout.ms", Int, Honoured("The longest `transaction.timeout.ms` that a producer may ask for.")).or("900000").min(1),
+    key("transaction.partition.verification.enable", Boolean, Honoured("Whether a leader checks with the coordinator before the first write of a version 1 transaction. Without that, a late write can hold back `read_committed` consumers for good.")).or("true").dynamic(),
+    key("transaction.remove.expired.transaction.cleanup.interval.ms", Int, Honoured("How often expired transactional ids are removed.")).or("3600000").min(1),
+    key("transaction.state.log.load.buffer.size", Int, Honoured("How much of the transactions topic a new coordinator reads at a time.")).or("5242880").min(1),
+    key("transaction.state.log.min.isr", Int, Honoured("The `min.insync.replicas` of the transactions topic, when it is made.")).or("2").min(1),
+    key("transaction.state.log.num.partitions", Int, Honoured("The partitions of the transactions topic, when it is made.")).or("50").min(1),
+    key("transaction.state.log.replication.factor", Short, Honoured("The replicas of the transactions topic, when it is made. Unless it is set, there is one on each broker, and more are added as brokers come, up to three.")).or("3").min(1),
+    key("transaction.state.log.segment.bytes", Int, Honoured("The `segment.bytes` of the transactions topic, when it is made.")).or("104857600").min(1),
+    key("transaction.two.phase.commit.enable", Boolean, NoEffect("producers cannot ask for two-phase commit")).or("false"),
+    key("transactional.id.expiration.ms", Int, Honoured("How long a transactional id is kept after its last use.")).or("604800000").min(1),
 ];

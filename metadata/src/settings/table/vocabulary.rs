@@ -20,6 +20,8 @@ pub(super) const DELETION: Support =
     NoEffect("a dropped segment stays readable for as long as a reply holds it");
 pub(super) const DIRECTORIES: Support =
     NoEffect("a log directory takes new partitions unless it is full or has failed");
+pub(super) const ENDINGS: Support =
+    NoEffect("a request waits for the end of the transaction before it, and needs no retry");
 pub(super) const FOLLOWERS: Support = NoEffect(
     "a follower keeps a fetch stream to each leader for each of its threads, and paces them itself",
 );
@@ -44,7 +46,6 @@ pub(super) const STREAMS_GROUPS: Support = NoEffect("there are no streams groups
 pub(super) const THREADS: Support =
     NoEffect("there is no request queue, and no pool of threads to size");
 pub(super) const TIMERS: Support = NoEffect("this timer is not adjustable");
-pub(super) const TRANSACTIONS: Support = NoEffect("there are no transactions yet");
 pub(super) const UNSTABLE: Support = NoEffect("there are no unstable versions to turn on");
 
 pub(super) const NO_AUTHENTICATION: Support = Refused {

@@ -16,7 +16,7 @@ use super::session::{Entry, Opened, Session, TopicKey};
 use crate::Broker;
 use crate::alarm::Alarm;
 use crate::api::millis;
-use crate::partition::{Audience, ConsumerRead, Denial};
+use crate::partition::{Audience, ConsumerRead, Denial, Sight};
 use crate::view::View;
 use crate::watcher::{Urgency, Watcher};
 
@@ -143,7 +143,15 @@ impl Round {
         };
         match read {
             Ok(read) => {
-                let ConsumerRead { high_watermark, log_start, diverging, nearer, records } = read;
+                let ConsumerRead {
+                    high_watermark,
+                    stable_offset,
+                    aborted,
+                    log_start,
+                    diverging,
+                    nearer,
+                    records,
+                } = read;
                 if records.is_none()
                     && diverging.is_none()
                     && nearer.is_none()
@@ -152,10 +160,10 @@ impl Round {
                     return;
                 }
                 let data = &mut found.data;
-                (data.high_watermark, data.last_stable_offset) = (high_watermark, high_watermark);
+                (data.high_watermark, data.last_stable_offset) = (high_watermark, stable_offset);
                 (data.log_start_offset, data.diverging_epoch) =
                     (log_start, diverging.unwrap_or_default());
-                data.aborted_transactions = self.reads_committed.then(Vec::new);
+                data.aborted_transactions = self.reads_committed.then_some(aborted);
                 found.has_records = records.is_some();
                 data.preferred_read_replica = nearer.unwrap_or_default();
                 harvest.is_final |= diverging.is_some() || nearer.is_some();
@@ -176,9 +184,9 @@ impl Round {
             Err(Denial::Hold) => {
                 (harvest.has_held, found.is_held) = (true, true);
                 // If a full reply cannot wait for it, it has no records yet.
-                let known = entry.subscription.as_ref().map(|it| it.partition.high_watermark());
-                found.data.high_watermark = known.unwrap_or_default();
-                found.data.last_stable_offset = found.data.high_watermark;
+                let known = entry.subscription.as_ref().map(|it| it.partition.visible_ends());
+                (found.data.high_watermark, found.data.last_stable_offset) =
+                    known.unwrap_or_default();
             }
             Err(Denial::Refuse(code)) => (found.data.error, harvest.is_final) = (code, true),
         }
@@ -209,7 +217,7 @@ impl Round {
             let needs_leader = self.version < FIRST_VERSION_FROM_FOLLOWERS;
             let read = subscription.partition.read_for_consumer(
                 &entry.wanted,
-                needs_leader,
+                Sight { needs_leader, reads_committed: self.reads_committed },
                 &self.nearby,
                 max_bytes,
                 at_least_one,

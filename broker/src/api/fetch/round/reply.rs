@@ -91,6 +91,10 @@ impl Round {
         if self.version < FIRST_VERSION_WITH_ZSTD && has_zstd() {
             data.error = ErrorCode::UNSUPPORTED_COMPRESSION_TYPE;
         }
+        if let Some(aborted) = data.aborted_transactions.as_mut().filter(|it| !it.is_empty()) {
+            let end = batches(&data.records).flatten().last().map(|it| it.header.next_offset());
+            aborted.retain(|it| Some(it.first_offset) < end);
+        }
         if !data.error.is_error() {
             return;
         }

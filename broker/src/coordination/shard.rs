@@ -1,10 +1,10 @@
-//! The groups of one partition of the offsets topic, and the way of a decision into its log.
+//! The state of one partition of a coordinator's topic, and the way of a decision into its log.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use coordinator::{Assignment, Deferred, Effects, Groups, Journal, Name, Step, Ticket};
+use coordinator::{Deferred, Effects, Journal, Name, Step, Ticket};
 use host::Watch;
 use parking_lot::Mutex;
 use protocol::ErrorCode;
@@ -13,17 +13,19 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 use tracing::{info, warn};
 
+use super::Machine;
 use super::commit::{Decided, Wait, Written};
 use crate::Broker;
 use crate::partition::{Append, Denial, Partition};
 
 /// How long a request waits for a shard that is loading or changing hands. Most take far less, and a
 /// client that is turned away backs off for longer.
-const HOLD: Duration = Duration::from_secs(2);
+pub(super) const HOLD: Duration = Duration::from_secs(2);
 
-pub(super) struct Shard {
+pub(crate) struct Shard<M> {
+    pub broker: Weak<Broker>,
     pub partition: Arc<Partition>,
-    pub state: Mutex<State>,
+    pub state: Mutex<State<M>>,
     /// Counts the times that the state was loaded, or given up.
     pub changes: Watch<u64>,
     /// Has the shard's task look at the state again.
@@ -31,15 +33,15 @@ pub(super) struct Shard {
     pub is_retired: Watch<bool>,
 }
 
-pub(super) enum State {
+pub(crate) enum State<M> {
     Unloaded,
     /// The log cannot be read.
     Broken,
-    Loaded(Box<Loaded>),
+    Loaded(Box<Loaded<M>>),
 }
 
-pub(super) struct Loaded {
-    pub groups: Groups,
+pub(crate) struct Loaded<M> {
+    pub machine: M,
     pub written: Written,
     /// Empty between steps, and kept for its buffers.
     pub out: Effects,
@@ -50,11 +52,18 @@ pub(super) struct Loaded {
     pub writable_ms: u64,
 }
 
-/// The requests that wait for other members.
+/// What a step has beside the machine's own state.
+pub(crate) struct Beside<'a> {
+    pub waiting: &'a mut Waiting,
+    pub written: &'a mut Written,
+}
+
+/// The requests that wait for other members, or for the end of a transaction.
 #[derive(Default)]
-pub(super) struct Waiting {
+pub(crate) struct Waiting {
     issued: u64,
     senders: BTreeMap<Ticket, oneshot::Sender<Decided<Deferred>>>,
+    ends: BTreeMap<Name, Vec<oneshot::Sender<()>>>,
 }
 
 impl Waiting {
@@ -64,15 +73,28 @@ impl Waiting {
         self.senders.insert(Ticket(self.issued), sender);
         (Ticket(self.issued), receiver)
     }
+
+    /// It resolves, with an error, at [`Self::note_end`] or when the state is unloaded.
+    pub fn end_of(&mut self, id: &str) -> oneshot::Receiver<()> {
+        let ((sender, receiver), senders) =
+            (oneshot::channel(), self.ends.entry(id.into()).or_default());
+        senders.retain(|sender| !sender.is_closed());
+        senders.push(sender);
+        receiver
+    }
+
+    pub fn note_end(&mut self, id: &str) {
+        self.ends.remove(id);
+    }
 }
 
-impl Shard {
+impl<M: Machine> Shard<M> {
     /// Waits for a shard that is not ready, as far as a request made at `asked_at` may.
     pub async fn decide<T>(
         self: &Arc<Self>,
         broker: &Broker,
         asked_at: Instant,
-        decide: impl Fn(&mut Groups, &mut Step<'_>, &mut Waiting) -> T,
+        decide: impl Fn(&mut M, &mut Step<'_>, Beside<'_>) -> T,
     ) -> Result<Decided<T>, ErrorCode> {
         loop {
             let seen = self.changes.get();
@@ -103,7 +125,7 @@ impl Shard {
     pub fn attempt<T>(
         self: &Arc<Self>,
         broker: &Broker,
-        decide: impl FnOnce(&mut Groups, &mut Step<'_>, &mut Waiting) -> T,
+        decide: impl FnOnce(&mut M, &mut Step<'_>, Beside<'_>) -> T,
     ) -> Result<Decided<T>, Denial> {
         let mut state = self.state.lock();
         let standing = self.partition.standing().map_err(|denial| match denial {
@@ -116,7 +138,7 @@ impl Shard {
             _ => return Err(Denial::Hold),
         };
         // Taken under the lock, so that a shard never sees an older image after a newer.
-        let (layout, clock) = (broker.groups.layout.load(), &broker.host.clock);
+        let (layout, clock) = (M::coordinator(broker).layout.load(), &broker.host.clock);
         let (now_ms, wall_ms) = (clock.monotonic_ms(), clock.wall_ms());
         let mut step = Step {
             image: &layout.image,
@@ -127,15 +149,17 @@ impl Shard {
             can_write: standing.takes_writes && now_ms >= loaded.writable_ms,
             out: &mut loaded.out,
         };
-        let answer = decide(&mut loaded.groups, &mut step, &mut loaded.waiting);
+        let beside = Beside { waiting: &mut loaded.waiting, written: &mut loaded.written };
+        let answer = decide(&mut loaded.machine, &mut step, beside);
 
-        let Loaded { out, written, waiting, .. } = loaded;
+        let Loaded { out, written, .. } = loaded;
         if !out.journal.is_empty() {
-            let format = (standing.max_batch_bytes, layout.config.codec, wall_ms);
+            let format = (standing.max_batch_bytes, M::codec(&layout.config), wall_ms);
             if let Err(why) = self.write(&out.journal, format, written) {
                 warn!(
-                    "{}: cannot store its groups' changes, and loads again: {why}",
-                    self.partition
+                    "{}: cannot store its {}s' changes, and loads again: {why}",
+                    self.partition,
+                    M::NOUN
                 );
                 *state = State::Unloaded;
                 self.alarm.notify_one();
@@ -144,7 +168,8 @@ impl Shard {
             out.journal.clear();
         }
         out.notes.drain(..).for_each(|note| info!("{note}"));
-        out.assignments.drain(..).for_each(|assignment| self.assign(broker, assignment));
+        M::carry_out(self, broker, loaded);
+        let Loaded { out, written, waiting, .. } = loaded;
         written.synced.take_if(|synced| synced.has_succeeded());
         let wait = || {
             (standing.high_watermark < written.end || written.synced.is_some()).then(|| Wait {
@@ -172,49 +197,23 @@ impl Shard {
         for records in journal.batches(max_batch_bytes) {
             let batch = Batch::build(wall_ms, &records, codec.into());
             let mut batch = batch.map_err(|error| error.to_string())?;
-            let appended = match self.partition.append_in_term(written.epoch, &mut batch) {
-                Append::Done(appended) => appended,
-                Append::Denied(Denial::Hold) => return Err("it is changing hands".to_owned()),
-                Append::Denied(Denial::Refuse(code)) => return Err(code.to_string()),
-                Append::Refused(refusal) => return Err(refusal.to_string()),
-            };
-            written.end = appended.end;
-            written.synced = appended.synced.or(written.synced.take());
+            if let Some(producer) = journal.producer {
+                batch = batch.into_transaction(producer.id, producer.epoch);
+            }
+            let appended =
+                match self.partition.append_in_term(written.epoch, &mut batch, M::GATHERS) {
+                    Append::Done(appended) => appended,
+                    Append::Denied(Denial::Hold) => return Err("it is changing hands".to_owned()),
+                    Append::Denied(Denial::Refuse(code)) => return Err(code.to_string()),
+                    Append::Refused(refusal) => return Err(refusal.to_string()),
+                };
+            written.extend(appended.end, appended.synced);
         }
         Ok(())
     }
 
-    /// Runs an assignor off the workers, and without the lock.
-    fn assign(self: &Arc<Self>, broker: &Broker, assignment: Assignment) {
-        let (shard, host) = (self.clone(), broker.host.clone());
-        let (assignors, group_id) = (broker.groups.assignors.clone(), assignment.group_id());
-        let run = async move {
-            match assignment.is_awaited() {
-                true => Some(host.blocking(|| assignment.run()).await),
-                false => None,
-            }
-        };
-        tokio::spawn(async move {
-            if let Some(assigned) = assignors.in_turn(group_id, run).await
-                && let State::Loaded(loaded) = &mut *shard.state.lock()
-            {
-                loaded.groups.note_assigned(assigned);
-                shard.advance_alarm(loaded);
-            }
-        });
-    }
-
-    pub fn note_topics(&self, names: &BTreeSet<Name>) {
-        if !names.is_empty()
-            && let State::Loaded(loaded) = &mut *self.state.lock()
-        {
-            loaded.groups.note_topics(names);
-            self.advance_alarm(loaded);
-        }
-    }
-
-    fn advance_alarm(&self, loaded: &mut Loaded) {
-        let due_ms = loaded.groups.next_deadline_ms();
+    pub fn advance_alarm(&self, loaded: &mut Loaded<M>) {
+        let due_ms = loaded.machine.next_deadline_ms();
         if due_ms < loaded.alarm_ms {
             loaded.alarm_ms = due_ms;
             self.alarm.notify_one();

@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 /// Each may keep a core busy for long.
 const MAX_TURNS: usize = 2;
 
-pub(super) struct Assignors {
+pub struct Assignors {
     turns: Semaphore,
     /// A line for each group with a run that is under way or waits.
     lines: Mutex<BTreeMap<Name, Arc<Semaphore>>>,

@@ -1,16 +1,17 @@
-//! A shard's task: in each leader epoch it loads the groups, keeps their time, and unloads them.
+//! A shard's task: in each leader epoch it loads the state, keeps its time, and unloads it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use coordinator::{Effects, Loader, Step};
+use coordinator::{Effects, Step};
 use parking_lot::Mutex;
 use protocol::Offset;
 use protocol::records::batches;
 use tokio::time::{sleep, timeout};
 use tracing::{error, info};
 
+use super::Machine;
 use super::commit::Written;
 use super::shard::{Loaded, Shard, State};
 use crate::Broker;
@@ -24,9 +25,10 @@ const MAX_NAP_MS: u64 = 3_600_000;
 /// Reads in a row that find their segment replaced. More mean that something else is wrong.
 const MAX_EMPTY_READS: usize = 100;
 
-impl Shard {
+impl<M: Machine> Shard<M> {
     pub fn start(broker: &Arc<Broker>, partition: &Arc<Partition>) -> Arc<Self> {
         let shard = Arc::new(Self {
+            broker: Arc::downgrade(broker),
             partition: partition.clone(),
             state: Mutex::new(State::Unloaded),
             changes: Default::default(),
@@ -50,7 +52,7 @@ impl Shard {
                     biased;
                     () = self.partition.end_of_term(term.epoch) => {}
                     () = self.serve(&broker, term) => {}
-                    () = broker.keep_offsets_replicated(), if leads_first => {}
+                    () = broker.keep_replicated::<M>(), if leads_first => {}
                 }
                 self.set(State::Unloaded);
             }
@@ -62,7 +64,7 @@ impl Shard {
         }
     }
 
-    fn set(&self, state: State) {
+    fn set(&self, state: State<M>) {
         let old = std::mem::replace(&mut *self.state.lock(), state);
         self.changes.update(|count| *count += 1);
         drop(old);
@@ -72,7 +74,7 @@ impl Shard {
         // A partition hears of its election before the image shows it. An older image could lack a
         // topic that the last coordinator knew, and its offsets would be taken for a deleted one's.
         let shows_term = |_: &_| {
-            let layout = broker.groups.layout.load();
+            let layout = M::coordinator(broker).layout.load();
             let partition = layout.image.partition(self.partition.name.partition);
             partition.is_some_and(|(_, state)| state.leader_epoch >= term.epoch)
         };
@@ -87,7 +89,7 @@ impl Shard {
                 }
                 Err(why) => {
                     if complaint.replace(why.clone()).as_ref() != Some(&why) {
-                        error!("{}: cannot load its groups: {why}", self.partition);
+                        error!("{}: cannot load its {}s: {why}", self.partition, M::NOUN);
                     }
                     self.set(State::Broken);
                     sleep(Duration::from_millis(RETRY_MS)).await;
@@ -107,10 +109,10 @@ impl Shard {
         broker: &Arc<Broker>,
         term: Term,
         writable_ms: u64,
-    ) -> Result<Box<Loaded>, String> {
+    ) -> Result<Box<Loaded<M>>, String> {
         let started_ms = broker.host.clock.monotonic_ms();
-        let buffer_bytes = broker.groups.layout.load().config.load_buffer_bytes;
-        let (mut loader, mut next, mut empty_reads) = (Loader::default(), term.start, 0);
+        let buffer_bytes = M::topic(&M::coordinator(broker).layout.load().config).load_buffer_bytes;
+        let (mut loader, mut next, mut empty_reads) = (M::Loader::default(), term.start, 0);
         let mut purges = self.purges().await;
         while next < term.end {
             let bytes = self.partition.read_in_term(term, next, buffer_bytes).await;
@@ -119,11 +121,11 @@ impl Shard {
             if let now = self.purges().await
                 && now != purges
             {
-                (loader, next, purges) = (Loader::default(), term.start, now);
+                (loader, next, purges) = (M::Loader::default(), term.start, now);
                 continue;
             }
             let (before, read_bytes) = (next, bytes.len().max(buffer_bytes));
-            let replayed = broker.host.blocking(move || replay(loader, &bytes, next)).await;
+            let replayed = broker.host.blocking(move || replay::<M>(loader, &bytes, next)).await;
             // Damage is repaired only once a scrub has found it.
             if !replayed.as_ref().is_ok_and(|(_, after)| *after > before) {
                 self.scrub(before, read_bytes).await?;
@@ -136,7 +138,7 @@ impl Shard {
         }
         let (owner, seed) = (broker.clone(), u128::from_be_bytes(broker.host.random.bytes()));
         let finish = move || {
-            let (layout, clock) = (owner.groups.layout.load_full(), &owner.host.clock);
+            let (layout, clock) = (M::coordinator(&owner).layout.load_full(), &owner.host.clock);
             let mut out = Effects::default();
             let mut step = Step {
                 image: &layout.image,
@@ -147,17 +149,17 @@ impl Shard {
                 can_write: false,
                 out: &mut out,
             };
-            (loader.finish(seed, &mut step), out)
+            (M::finish(loader, seed, &mut step), out)
         };
         let is_empty = term.start == term.end;
-        let (groups, out) = if is_empty { finish() } else { broker.host.blocking(finish).await };
-        if groups.count() > 0 {
-            let (count, took_ms) = (groups.count(), broker.host.clock.monotonic_ms() - started_ms);
-            info!("{}: loaded {count} group(s) in {took_ms} ms", self.partition);
+        let (machine, out) = if is_empty { finish() } else { broker.host.blocking(finish).await };
+        if machine.count() > 0 {
+            let (count, took_ms) = (machine.count(), broker.host.clock.monotonic_ms() - started_ms);
+            info!("{}: loaded {count} {}(s) in {took_ms} ms", self.partition, M::NOUN);
         }
         let written = Written { epoch: term.epoch, end: term.end, synced: None };
         let waiting = Default::default();
-        Ok(Box::new(Loaded { groups, written, out, waiting, alarm_ms: 0, writable_ms }))
+        Ok(Box::new(Loaded { machine, written, out, waiting, alarm_ms: 0, writable_ms }))
     }
 
     async fn purges(&self) -> Option<u64> {
@@ -176,14 +178,14 @@ impl Shard {
     /// Ticks until a failed write has unloaded the state.
     async fn keep_time(self: &Arc<Self>, broker: &Broker) {
         loop {
-            let could_write = self.attempt(broker, |groups, step, _| {
-                groups.tick(step);
+            let could_write = self.attempt(broker, |machine, step, _| {
+                machine.tick(step);
                 step.can_write
             });
             let could_write = could_write.is_ok_and(|decided| decided.into_uncommitted());
             let nap_ms = {
                 let State::Loaded(loaded) = &mut *self.state.lock() else { return };
-                loaded.alarm_ms = loaded.groups.next_deadline_ms();
+                loaded.alarm_ms = loaded.machine.next_deadline_ms();
                 let nap_ms = loaded.alarm_ms.saturating_sub(broker.host.clock.monotonic_ms());
                 nap_ms.clamp(if could_write { 1 } else { BLOCKED_TICK_MS }, MAX_NAP_MS)
             };
@@ -193,7 +195,11 @@ impl Shard {
 }
 
 /// Returns the offset after the last batch.
-fn replay(mut loader: Loader, bytes: &Bytes, mut next: Offset) -> Result<(Loader, Offset), String> {
+fn replay<M: Machine>(
+    mut loader: M::Loader,
+    bytes: &Bytes,
+    mut next: Offset,
+) -> Result<(M::Loader, Offset), String> {
     for batch in batches(bytes) {
         let batch = batch.map_err(|error| format!("at offset {next}, {error}"))?;
         // No checksum covers this field, and to follow a raised one would step over commits.
@@ -201,7 +207,7 @@ fn replay(mut loader: Loader, bytes: &Bytes, mut next: Offset) -> Result<(Loader
         if batch.header.base_offset > next {
             return Err(format!("the batch at offset {next} claims {}", batch.header.base_offset));
         }
-        loader.replay(&batch).map_err(|error| error.to_string())?;
+        M::replay(&mut loader, &batch).map_err(|error| error.to_string())?;
         next = batch.header.next_offset();
     }
     Ok((loader, next))

@@ -1,16 +1,16 @@
-//! Making the offsets topic, and giving it more replicas as a small cluster grows.
+//! Making a coordinator's topic, and giving it more replicas as a small cluster grows.
 
 use std::time::Duration;
 
 use metadata::{Image, Partition};
 use protocol::messages::{
-    CreateTopicsRequest, NewConfig, NewTopic, OFFSETS_TOPIC, ReassignPartition, ReassignRequest,
-    ReassignTopic,
+    CreateTopicsRequest, NewConfig, NewTopic, ReassignPartition, ReassignRequest, ReassignTopic,
 };
 use protocol::{BrokerId, ErrorCode, Request};
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
+use super::Machine;
 use crate::Broker;
 
 /// Kafka's default, which a smaller cluster works its way up to.
@@ -26,19 +26,19 @@ pub(super) struct Creation(Option<(String, Instant)>);
 
 impl Broker {
     /// Returns once this broker shows the topic, or with why it cannot be made.
-    pub(crate) async fn ensure_offsets_topic(&self) -> Result<(), String> {
-        let exists = || self.groups.layout.load().partition_count > 0;
+    pub(crate) async fn ensure_topic<M: Machine>(&self) -> Result<(), String> {
+        let exists = || M::coordinator(self).layout.load().partition_count > 0;
         if exists() {
             return Ok(());
         }
-        let Creation(failure) = &mut *self.groups.creation.lock().await;
+        let Creation(failure) = &mut *M::coordinator(self).creation.lock().await;
         match failure {
             _ if exists() => return Ok(()),
             Some((why, at)) if at.elapsed() < FAILURE_MEMORY => return Err(why.clone()),
             _ => {}
         }
         let request = CreateTopicsRequest {
-            topics: vec![self.new_offsets_topic()],
+            topics: vec![self.new_topic::<M>()],
             timeout_ms: CREATION_PATIENCE_MS,
             validate_only: false,
         };
@@ -47,66 +47,64 @@ impl Broker {
         let Some(failed) = created.into_iter().find(|it| !is_fine(it.error)) else { return Ok(()) };
         let mut why = failed.error_message.unwrap_or_else(|| failed.error.to_string());
         if failed.error == ErrorCode::INVALID_REPLICATION_FACTOR {
-            why += " Start more brokers, or lower offsets.topic.replication.factor.";
+            let key = M::topic(&M::coordinator(self).layout.load().config).replication_factor_key;
+            why += &format!(" Start more brokers, or lower {key}.");
         }
         if failure.replace((why.clone(), Instant::now())).is_none_or(|(last, _)| last != why) {
-            warn!("groups cannot work until {OFFSETS_TOPIC} is made: {why}");
+            warn!("{}s cannot work until {} is made: {why}", M::NOUN, M::TOPIC);
         }
         Err(why)
     }
 
-    fn new_offsets_topic(&self) -> NewTopic {
-        let layout = self.groups.layout.load();
+    fn new_topic<M: Machine>(&self) -> NewTopic {
+        let layout = M::coordinator(self).layout.load();
         // A broker that is down still counts, and takes its replicas when it is back.
         let brokers = layout.image.brokers.len() as i16;
         let fitting =
             brokers.max(self.config.default_replication_factor).min(FULL_REPLICATION as i16);
-        let settings = [
-            ("cleanup.policy", "compact".to_owned()),
-            ("compression.type", "producer".to_owned()),
-            ("segment.bytes", layout.config.topic_segment_bytes.to_string()),
-        ];
-        let configs =
-            settings.map(|(name, value)| NewConfig { name: name.into(), value: Some(value) });
+        let topic = M::topic(&layout.config);
+        let configs = topic
+            .settings
+            .iter()
+            .map(|(name, value)| NewConfig { name: name.to_string(), value: Some(value.clone()) });
         NewTopic {
-            name: OFFSETS_TOPIC.to_owned(),
-            partitions: layout.config.topic_partitions,
-            replication_factor: layout.config.topic_replication_factor.unwrap_or(fitting),
-            configs: configs.into(),
+            name: M::TOPIC.to_owned(),
+            partitions: topic.partitions,
+            replication_factor: topic.replication_factor.unwrap_or(fitting),
+            configs: configs.collect(),
             ..Default::default()
         }
     }
 
     /// Run by the leader of the topic's first partition. Without it, a consumer that came before the
     /// second broker would leave every group's offsets on one disk for good.
-    pub(super) async fn keep_offsets_replicated(&self) {
+    pub(super) async fn keep_replicated<M: Machine>(&self) {
         loop {
             let seen = self.status.read(|status| status.metadata_offset);
             let partitions = {
-                let layout = self.groups.layout.load();
-                let is_left_to_us = layout.config.topic_replication_factor.is_none();
-                if is_left_to_us { growth(&layout.image) } else { Vec::new() }
+                let layout = M::coordinator(self).layout.load();
+                let is_left_to_us = M::topic(&layout.config).replication_factor.is_none();
+                if is_left_to_us { growth(&layout.image, M::TOPIC) } else { Vec::new() }
             };
             if partitions.is_empty() {
                 self.status.wait_until(|status| status.metadata_offset != seen).await;
                 continue;
             }
-            info!("adding replicas to {} partition(s) of {OFFSETS_TOPIC}", partitions.len());
-            let topics = vec![ReassignTopic { name: OFFSETS_TOPIC.to_owned(), partitions }];
+            info!("adding replicas to {} partition(s) of {}", partitions.len(), M::TOPIC);
+            let topics = vec![ReassignTopic { name: M::TOPIC.to_owned(), partitions }];
             let request = ReassignRequest { topics, ..Default::default() };
             let reply = self.forward(&request, ReassignRequest::API.newest).await;
             let errors = reply.topics.iter().flat_map(|it| &it.partitions).map(|it| it.error);
             if let Some(error) = errors.chain([reply.error]).find(|error| error.is_error()) {
-                warn!("cannot add replicas to {OFFSETS_TOPIC}: {error}");
+                warn!("cannot add replicas to {}: {error}", M::TOPIC);
                 sleep(GROWTH_RETRY).await;
             }
         }
     }
 }
 
-fn growth(image: &Image) -> Vec<ReassignPartition> {
-    let partitions =
-        image.topic_named(OFFSETS_TOPIC).into_iter().flat_map(|it| it.each_partition());
+fn growth(image: &Image, topic: &str) -> Vec<ReassignPartition> {
+    let partitions = image.topic_named(topic).into_iter().flat_map(|it| it.each_partition());
     let grown = partitions.filter_map(|(id, state)| {
         let replicas = Some(with_more_replicas(image, state, id.index as usize)?);
         Some(ReassignPartition { index: id.index, replicas })

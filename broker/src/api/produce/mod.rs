@@ -1,8 +1,11 @@
 //! Produce: check each batch, append it, and answer once it is as safe as the client asked.
 
+mod enlist;
+
 use std::sync::Arc;
 
 use bytes::Bytes;
+use coordinator::Producer;
 use metadata::is_internal_topic;
 use protocol::messages::{ProduceReply, ProduceRequest, ProducedPartition, ProducedTopic};
 use protocol::records::{Batch, BatchHeader, Rejection, Validator};
@@ -10,11 +13,14 @@ use protocol::{ErrorCode, LeaderEpoch, Offset, PartitionId};
 use rpc::{Answer, Outcome, Responder, Serve};
 use tokio::time::{Instant, timeout_at};
 
+use enlist::Unlisted;
+
 use super::limits::names_too_many;
 use super::{BrokerSession, millis};
 use crate::Broker;
 use crate::alarm::Alarm;
-use crate::partition::{Append, Denial, Partition, Synced};
+use crate::coordination::Pauses;
+use crate::partition::{Append, Denial, Partition, Permit, Synced};
 use crate::view::Hosted;
 
 const ACKS_ALL: i16 = -1;
@@ -31,6 +37,14 @@ struct Place {
     partition: usize,
 }
 
+/// A batch that is not yet in its log.
+struct Item {
+    place: Place,
+    hosted: Hosted,
+    records: Bytes,
+    permit: Option<Permit>,
+}
+
 struct Wait {
     place: Place,
     partition: Arc<Partition>,
@@ -44,30 +58,38 @@ struct Production {
     listener: Arc<str>,
     version: i16,
     acks: i16,
+    transactional_id: Option<String>,
     reply: ProduceReply,
     plain_bytes_left: usize,
     record_errors_left: usize,
     /// Batches for partitions that are settling or draining, and those too costly to check here.
-    held: Vec<(Place, Hosted, Bytes)>,
+    held: Vec<Item>,
+    unlisted: Vec<Unlisted>,
     waits: Vec<Wait>,
 }
 
 impl Serve<ProduceRequest> for BrokerSession {
-    fn serve(&mut self, request: ProduceRequest, responder: Responder<ProduceRequest>) -> Outcome {
+    fn serve(
+        &mut self,
+        mut request: ProduceRequest,
+        responder: Responder<ProduceRequest>,
+    ) -> Outcome {
         let patience = millis(request.timeout_ms);
         let mut production = Production {
             broker: self.broker.clone(),
             listener: self.listener.clone(),
             version: responder.version(),
             acks: request.acks,
+            transactional_id: request.transactional_id.take(),
             reply: ProduceReply::default(),
             plain_bytes_left: INLINE_PLAIN_BYTES,
             record_errors_left: MAX_RECORD_ERRORS_PER_REQUEST,
             held: Vec::new(),
+            unlisted: Vec::new(),
             waits: Vec::new(),
         };
         production.begin(request);
-        let is_held = !production.held.is_empty();
+        let is_held = production.has_unwritten();
         if !is_held && production.waits.is_empty() {
             return Outcome::Now(production.answer(responder));
         }
@@ -109,18 +131,24 @@ impl Production {
                     _ if !(ACKS_ALL..=1).contains(&self.acks) => {
                         self.fail(place, ErrorCode::INVALID_REQUIRED_ACKS)
                     }
-                    Ok(hosted) => self.append(place, hosted, partition.records.unwrap_or_default()),
+                    Ok(hosted) => {
+                        self.append(place, hosted, partition.records.unwrap_or_default(), None)
+                    }
                     Err(code) => self.fail(place, code),
                 }
             }
         }
     }
 
-    fn append(&mut self, place: Place, hosted: &Hosted, records: Bytes) {
+    fn has_unwritten(&self) -> bool {
+        !self.held.is_empty() || !self.unlisted.is_empty()
+    }
+
+    fn append(&mut self, place: Place, hosted: &Hosted, records: Bytes, permit: Option<Permit>) {
         let validator = validator(&self.broker, hosted, self.version);
         match validator.validate_within(&records, &mut self.plain_bytes_left) {
-            Some(checked) => self.store(place, hosted, &records, checked),
-            None => self.held.push((place, hosted.clone(), records)),
+            Some(checked) => self.store(place, hosted, &records, checked, permit),
+            None => self.held.push(Item { place, hosted: hosted.clone(), records, permit }),
         }
     }
 
@@ -145,6 +173,7 @@ impl Production {
         hosted: &Hosted,
         records: &Bytes,
         batch: Result<Batch<'_>, Rejection>,
+        permit: Option<Permit>,
     ) {
         let (partition, config) = (&hosted.partition, &hosted.config.topic);
         let mut batch = match batch
@@ -153,13 +182,24 @@ impl Production {
             Ok(batch) => batch,
             Err(rejection) => return self.reject(place, rejection),
         };
-        let appended = match partition.append(&mut batch, self.acks == ACKS_ALL) {
-            Append::Done(appended) => appended,
-            Append::Refused(refusal) => return self.reject(place, refusal.into()),
-            Append::Denied(Denial::Refuse(code)) => return self.fail(place, code),
-            Append::Denied(Denial::Hold) => {
-                return self.held.push((place, hosted.clone(), records.clone()));
+        let item = || Item { place, hosted: hosted.clone(), records: records.clone(), permit };
+        let (header, needs_min_isr) = (batch.header, self.acks == ACKS_ALL);
+        let append = match header.is_transactional().then(|| self.entrant(permit)) {
+            None => Ok(partition.append(&mut batch, needs_min_isr)),
+            Some(Ok(entrant)) => {
+                partition.append_in_transaction(&mut batch, needs_min_isr, &entrant)
             }
+            Some(Err(refusal)) => Ok(Append::Refused(refusal)),
+        };
+        let appended = match append {
+            Err(guard) => {
+                let producer = Producer { id: header.producer_id, epoch: header.producer_epoch };
+                return self.unlisted.push(Unlisted { item: item(), producer, guard });
+            }
+            Ok(Append::Done(appended)) => appended,
+            Ok(Append::Refused(refusal)) => return self.reject(place, refusal.into()),
+            Ok(Append::Denied(Denial::Refuse(code))) => return self.fail(place, code),
+            Ok(Append::Denied(Denial::Hold)) => return self.held.push(item()),
         };
         self.broker.replays.note_write(records.len());
         let entry = self.entry(place);
@@ -175,19 +215,21 @@ impl Production {
     }
 
     async fn append_held(&mut self, deadline: Instant) {
-        while !self.held.is_empty() {
-            for (place, hosted, records) in std::mem::take(&mut self.held) {
+        let mut pauses = Pauses::new();
+        while self.has_unwritten() {
+            self.enlist(deadline, &mut pauses).await;
+            for Item { place, hosted, records, permit } in std::mem::take(&mut self.held) {
                 if timeout_at(deadline, hosted.partition.admits_appends()).await.is_err() {
                     self.fail(place, ErrorCode::NOT_LEADER_OR_FOLLOWER);
                 } else if self.plain_bytes_left > 0 {
-                    self.append(place, &hosted, records);
+                    self.append(place, &hosted, records, permit);
                 } else if Instant::now() > deadline {
                     self.fail(place, ErrorCode::REQUEST_TIMED_OUT);
                 } else {
                     let checked =
                         Self::check_slowly(&self.broker, &hosted, records.clone(), self.version)
                             .await;
-                    self.store(place, &hosted, &records, checked);
+                    self.store(place, &hosted, &records, checked, permit);
                 }
             }
         }
@@ -264,8 +306,6 @@ fn check_against_topic(header: &BatchHeader, hosted: &Hosted) -> Result<(), Reje
     let (topic, segment_bytes) = (&hosted.partition.name.topic, hosted.config.topic.segment_bytes);
     let refusal = if is_internal_topic(topic) {
         ErrorCode::INVALID_TOPIC_EXCEPTION.because(format!("Clients may not write to {topic}."))
-    } else if header.is_transactional() {
-        ErrorCode::INVALID_TXN_STATE.because("This broker has no transactions.")
     } else if header.size as u64 > segment_bytes {
         let why =
             format!("The batch has {} bytes, and segment.bytes is {segment_bytes}.", header.size);

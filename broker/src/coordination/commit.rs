@@ -10,7 +10,7 @@ use crate::partition::{Partition, Synced};
 
 /// All that a shard has loaded or written so far.
 #[derive(Clone)]
-pub(super) struct Written {
+pub(crate) struct Written {
     pub epoch: LeaderEpoch,
     pub end: Offset,
     /// The last sync that the topic's settings called for. It covers those before it.
@@ -23,21 +23,28 @@ pub(super) struct Wait {
     pub deadline: Instant,
 }
 
+impl Written {
+    pub fn extend(&mut self, end: Offset, synced: Option<Synced>) {
+        (self.end, self.synced) = (end, synced.or(self.synced.take()));
+    }
+
+    /// Waits until it is committed, or can no longer be seen to be.
+    pub async fn safety(&self, partition: &Partition) -> Result<(), ErrorCode> {
+        if let Some(synced) = &self.synced {
+            synced.outcome().await?;
+        }
+        match partition.acknowledgement(self.epoch, self.end).await {
+            // The watermark has passed the records, whatever has become of the ISR since.
+            ErrorCode::NONE | ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND => Ok(()),
+            code => Err(code),
+        }
+    }
+}
+
 impl Wait {
     async fn outcome(&self, alarm: &Alarm) -> Result<(), ErrorCode> {
-        let Self { partition, written, deadline } = self;
-        let safe = async {
-            if let Some(synced) = &written.synced
-                && let Err(code) = synced.outcome().await
-            {
-                return code;
-            }
-            partition.acknowledgement(written.epoch, written.end).await
-        };
-        match alarm.within(*deadline, safe).await {
-            // The watermark has passed the records, whatever has become of the ISR since.
-            Some(ErrorCode::NONE | ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND) => Ok(()),
-            Some(_) => Err(ErrorCode::NOT_COORDINATOR),
+        match alarm.within(self.deadline, self.written.safety(&self.partition)).await {
+            Some(safety) => safety.map_err(|_| ErrorCode::NOT_COORDINATOR),
             // The state may stay as it is: every later answer waits for these records too.
             None => Err(ErrorCode::COORDINATOR_NOT_AVAILABLE),
         }
@@ -71,5 +78,12 @@ impl<T> Decided<T> {
     /// For what tells a client nothing.
     pub(super) fn into_uncommitted(self) -> T {
         self.answer
+    }
+}
+
+impl<T, E> Decided<Result<T, E>> {
+    /// For an error that does not rest on the state's records.
+    pub(super) fn transpose(self) -> Result<Decided<T>, E> {
+        self.answer.map(|answer| Decided { answer, wait: self.wait })
     }
 }
