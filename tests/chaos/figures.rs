@@ -31,6 +31,7 @@ pub struct Figures {
     records_consumed: usize,
     consumed_from_followers: usize,
     visible_ends_checked: usize,
+    transactions_committed: usize,
     /// Over all replicas.
     segments: usize,
     /// By the names in [`EVENTS`].
@@ -72,6 +73,7 @@ impl Figures {
                 usize::from(blow.fault.target == Target::Leader && owed_a_reply(blow));
             self.logs_shortened += blow.logs_shortened;
         }
+        self.transactions_committed += round.transactions;
         for (partition, history) in &round.histories {
             self.records_acknowledged += history.acknowledged.len();
             self.records_consumed += history.consumed.iter().map(Vec::len).sum::<usize>();

@@ -1,12 +1,16 @@
 //! Faults on real nodes under acks=all writes, and a check that nothing is lost. See `docs/chaos.md`.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
+#[path = "../exactly_once/mod.rs"]
+mod exactly_once;
 mod figures;
 #[path = "../history/mod.rs"]
 mod history;
 #[path = "../history/tests.rs"]
 mod history_tests;
 mod nemesis;
+#[path = "../support/net.rs"]
+mod net;
 mod partitions;
 mod plan;
 mod proxy;
@@ -17,6 +21,7 @@ mod stage;
 #[path = "../support/mod.rs"]
 mod support;
 mod tails;
+mod transactions;
 mod victims;
 mod workload;
 
@@ -109,12 +114,15 @@ fn every_acknowledged_record_survives_the_faults() {
         let round = Round::play(&mut stage, &topic, scenes, &mut random);
         figures.add(&round, &stage);
         run.report("Anomalies in the history", &round.anomalies());
+        run.report("Anomalies in transactions", &round.transaction_anomalies);
         run.report("Other anomalies", &round.troubles);
         if run.is_done() || !run.findings.is_empty() {
             break;
         }
         println!("{} faults in {:.0?}, and no anomaly", figures.faults, run.started.elapsed());
-        stage.cluster.client().delete_topic(&topic);
+        for suffix in ["", "-flow", "-table"] {
+            stage.cluster.client().delete_topic(&format!("{topic}{suffix}"));
+        }
     }
     println!("Seed {}, {:.1?}: {figures:#?}", run.seed, run.started.elapsed());
     assert!(run.findings.is_empty(), "the run has anomalies, listed below");

@@ -12,6 +12,7 @@ use crate::plan::Fault;
 use crate::random::Random;
 use crate::stage::Stage;
 use crate::support::{Connection, Consumer, Stored, TopicPartition, try_wait_for};
+use crate::transactions::Lanes;
 use crate::workload::{Interruption, WRITERS_PER_PARTITION, Workload};
 
 /// No broker has every partition, so some leader is always apart from the active controller.
@@ -25,16 +26,19 @@ pub struct Round {
     pub interruptions: Vec<Interruption>,
     pub acknowledged_without_quorum: usize,
     pub consumed_from_followers: usize,
+    pub transactions: usize,
+    pub transaction_anomalies: Vec<String>,
     /// What went wrong outside the histories.
     pub troubles: Vec<String>,
 }
 
 /// Stops the clients even if the nemesis panics, as their scope would never end.
-struct Curtain<'a>(&'a Workload);
+struct Curtain<'a>(&'a Workload, &'a Lanes);
 
 impl Drop for Curtain<'_> {
     fn drop(&mut self) {
         self.0.is_over.store(true, SeqCst);
+        self.1.stop();
     }
 }
 
@@ -49,7 +53,10 @@ impl Round {
         let workload = Workload::new(stage.advertised.clone(), partitions.clone());
         let histories = partitions.into_iter().map(|it| (it, History::default())).collect();
         let mut round = Self { histories, ..Default::default() };
-        round.under_load(stage, &workload, scenes, random);
+        let lanes = Lanes::new(stage, topic);
+        round.under_load(stage, (&workload, &lanes), scenes, random);
+        (round.transactions, round.transaction_anomalies) =
+            (lanes.committed(), lanes.anomalies(stage));
         round.troubles.append(&mut workload.troubles.lock());
         round.histories.retain_mut(|(partition, history)| {
             round.troubles.extend(read_replicas(&workload, partition, history).err());
@@ -68,12 +75,16 @@ impl Round {
     fn under_load(
         &mut self,
         stage: &mut Stage,
-        workload: &Workload,
+        (workload, lanes): (&Workload, &Lanes),
         mut scenes: impl Iterator<Item = Vec<Fault>>,
         random: &mut Random,
     ) {
         thread::scope(|scope| {
-            let curtain = Curtain(workload);
+            let curtain = Curtain(workload, lanes);
+            for lane in 0..2 {
+                let (net, random) = (Lanes::net(stage), random.fork());
+                scope.spawn(move || lanes.run(lane, net, random));
+            }
             let (mut writers, mut readers) = (Vec::new(), Vec::new());
             for writer in 0..workload.awaited.len() {
                 let random = random.fork();
@@ -86,7 +97,9 @@ impl Round {
             }
             let mut nemesis = Nemesis::new(stage, workload);
             let played = scenes.try_for_each(|scene| nemesis.play(&scene));
-            if let Err(why) = played.and_then(|()| nemesis.heal()) {
+            if let Err(why) =
+                played.and_then(|()| nemesis.heal()).and_then(|()| lanes.await_commits())
+            {
                 nemesis.stage.note(&why);
                 workload.troubles.lock().push(why);
                 // The histories may tell more, and can be read only from running nodes.

@@ -24,6 +24,14 @@ const SETTINGS: &[&str] = &[
     "replica.lag.time.max.ms=800",
     // Several workers and fetch streams, however few cores the machine has.
     "num.network.threads=3",
+    // The coordinators' topics are to be as safe as the others.
+    "min.insync.replicas=2",
+    "offsets.topic.replication.factor=3",
+    "offsets.topic.num.partitions=2",
+    "transaction.state.log.replication.factor=3",
+    "transaction.state.log.num.partitions=2",
+    // The table is compacted within a round.
+    "log.cleaner.backoff.ms=500",
 ];
 
 pub struct Stage {

@@ -5,6 +5,8 @@ mod clients;
 mod cluster;
 mod cues;
 mod dice;
+#[path = "../exactly_once/mod.rs"]
+mod exactly_once;
 mod faults;
 mod groups;
 #[path = "../history/mod.rs"]
@@ -18,6 +20,7 @@ mod run;
 mod series;
 mod setup;
 mod trace;
+mod transactions;
 
 use std::hash::Hasher;
 use std::ops::Range;

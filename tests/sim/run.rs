@@ -12,6 +12,7 @@ use crate::faults::Nemesis;
 use crate::groups::{self, Group};
 use crate::setup::{FLEETING, Setup};
 use crate::trace::{self, Trace};
+use crate::transactions::Lanes;
 
 /// From the last fault until every partition takes writes and has its full ISR. The longest part is
 /// a follower's wait for a reply on a connection whose other end lost power.
@@ -21,6 +22,7 @@ struct Run {
     cluster: Cluster,
     workload: Workload,
     groups: Vec<Arc<Group>>,
+    lanes: Option<Lanes>,
     nemesis: Nemesis,
 }
 
@@ -33,7 +35,8 @@ pub fn run(seed: u64, is_verbose: bool) -> Trace {
         let workload = Workload::new(&cluster, random.fork());
         let nemesis = Nemesis::new(workload.office.clone(), random.fork());
         let groups = groups::start(&cluster, &workload.office, random.fork());
-        let _ = Run { cluster, workload, groups, nemesis }.play();
+        let lanes = Lanes::start(&cluster, &workload.office, random.fork());
+        let _ = Run { cluster, workload, groups, lanes, nemesis }.play();
     })
 }
 
@@ -47,10 +50,20 @@ impl Run {
             (!trace::has_failed()).then_some(())?;
         }
         self.nemesis.relent(&mut self.cluster);
+        self.lanes.iter().for_each(Lanes::relent);
         let since_ms = trace::now_ms();
         self.wait(|run| run.ailment().or_else(|| run.unwritten(since_ms)))?;
         let seconds = (trace::now_ms() - since_ms).div_ceil(1000).next_power_of_two();
         trace::count(format_args!("runs that healed within {seconds:2} s"), 1);
+
+        if let Some(lanes) = self.lanes.take() {
+            let first = lanes.works.attempts.lock().len();
+            let has_recovered =
+                || !lanes.must_commit_again || lanes.works.has_committed_since(first);
+            self.wait(|_| (!has_recovered()).then(|| "a lane does not commit".into()))?;
+            let complaint = lanes.audit(&self.cluster);
+            self.wait(|_| complaint.lock().clone())?;
+        }
 
         self.workload.office.pace.set(Pace::Over);
         self.wait(|run| {

@@ -20,7 +20,7 @@ const REAL_PATIENCE: Duration = Duration::from_secs(600);
 const REPLAY_INTERVAL: u64 = 50;
 
 /// Counts which show that faults took effect, and that checks had something to check.
-const EFFECTS: [&str; 14] = [
+const EFFECTS: [&str; 17] = [
     "failed syncs",
     "other failed disk calls",
     "calls refused by a full disk",
@@ -35,6 +35,9 @@ const EFFECTS: [&str; 14] = [
     "members: Consumer",
     "commits of former members refused",
     "reads of committed offsets checked",
+    "transactions: Done",
+    "transactions: Failed",
+    "transactions: Unknown",
 ];
 
 #[derive(Default)]

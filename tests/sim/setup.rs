@@ -1,8 +1,9 @@
 //! What a seed decides before its run starts: nodes, settings, topics and load.
 
-use protocol::messages::OFFSETS_TOPIC;
+use protocol::messages::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 
 use crate::dice::Random;
+use crate::exactly_once::{FLOW, TABLE};
 
 pub const BROKER_PORT: u16 = 9092;
 const CONTROLLER_PORT: u16 = 9093;
@@ -21,7 +22,11 @@ pub fn is_trimmed(topic: &str) -> bool {
 }
 
 pub fn is_compacted(topic: &str) -> bool {
-    [COMPACTED, COMPACTED_AND_TRIMMED, OFFSETS_TOPIC].contains(&topic)
+    [COMPACTED, COMPACTED_AND_TRIMMED, TABLE, OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&topic)
+}
+
+pub fn has_plain_clients(topic: &str) -> bool {
+    ![FLOW, TABLE, OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&topic)
 }
 
 #[derive(Clone, Debug)]
@@ -41,6 +46,8 @@ pub struct Setup {
     pub topics: Vec<(&'static str, i32)>,
     /// `None` in a run without groups.
     pub group_session_ms: Option<u64>,
+    /// `None` in a run without transactions.
+    pub transaction_timeout_ms: Option<u64>,
     node_settings: Vec<String>,
     pub max_latency_ms: u64,
     pub window_bytes: usize,
@@ -68,7 +75,18 @@ impl Setup {
         );
         let group_session_ms = random.percent(35).then(|| random.spread(800, 4000));
         let mut node_settings = draw_node_settings(random);
-        node_settings.extend(group_session_ms.map_or(vec![], |it| draw_group_settings(it, random)));
+        let transaction_timeout_ms = random.percent(35).then(|| random.spread(500, 8000));
+        if let Some(session_ms) = group_session_ms.or(transaction_timeout_ms.and(Some(3000))) {
+            node_settings.extend(draw_group_settings(session_ms, random));
+        }
+        if transaction_timeout_ms.is_some() {
+            topics.extend([(FLOW, 2), (TABLE, 1)]);
+            node_settings.extend([
+                format!("transaction.state.log.num.partitions={}", random.pick(&[1, 1, 2])),
+                format!("transaction.state.log.min.isr={least_min_isr}"),
+                "transaction.state.log.replication.factor=3".to_owned(),
+            ]);
+        }
         if group_session_ms.is_some() || random.percent(15) {
             topics.push((random.pick(&[COMPACTED, COMPACTED, COMPACTED_AND_TRIMMED]), 1));
         }
@@ -83,6 +101,7 @@ impl Setup {
             has_retention: random.percent(50),
             topics,
             group_session_ms,
+            transaction_timeout_ms,
             node_settings,
             max_latency_ms: random.pick(&[1, 1, 2, 4, 12]),
             window_bytes: random.pick(&[600, 1 << 16, 1 << 16, 1 << 16]),

@@ -2,9 +2,17 @@
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod contents;
+#[path = "../exactly_once/mod.rs"]
+mod exactly_once;
 mod make;
+#[path = "../support/net.rs"]
+mod net;
+#[allow(dead_code)]
+#[path = "../support/random.rs"]
+mod random;
 #[path = "../support/mod.rs"]
 mod support;
+mod transactions;
 
 use std::fs;
 use std::net::TcpListener;
@@ -17,12 +25,16 @@ use protocol::{ErrorCode, LeaderEpoch, Offset};
 use contents::*;
 use support::{ACKS_ALL, Client, Cluster, Role, TopicPartition};
 
-#[test]
-fn the_first_format_opens_whole() {
-    // The controller asks whether the last process is still at its address.
+/// The controller asks whether it is still at its address.
+fn answer_for_the_last_process() {
     if let Ok(listener) = TcpListener::bind(BROKER_ADDRESS) {
         std::thread::spawn(move || listener.incoming().for_each(drop));
     }
+}
+
+#[test]
+fn the_first_format_opens_whole() {
+    answer_for_the_last_process();
     for (copy, shutdown) in [("clean", "a clean shutdown"), ("killed", "an unclean shutdown")] {
         let mut cluster = Cluster::new(&[Role::Combined], &[]);
         let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/format-1");
@@ -38,6 +50,7 @@ fn the_first_format_opens_whole() {
         }
         check_producer(&cluster);
         check_groups(&client);
+        transactions::check_first_use(&cluster);
         cluster.stop(1);
         for alarm in ["Cutting", "Rebuilding", "without its snapshot", "missing", "damage"] {
             assert_eq!(cluster.sandbox.lines_with(alarm), [""; 0]);

@@ -28,18 +28,26 @@ impl Connection {
     }
 
     pub async fn send<R: Request>(&mut self, request: &R) -> Option<()> {
+        self.send_at(request, R::API.newest).await
+    }
+
+    async fn send_at<R: Request>(&mut self, request: &R, version: i16) -> Option<()> {
         self.sent += 1;
-        let frame = encode_request(request, R::API.newest, self.sent).into_bytes();
+        let frame = encode_request(request, version, self.sent).into_bytes();
         timeout(self.patience, self.stream.write_all(&frame)).await.ok()?.ok()
     }
 
     /// It has no time limit, and loses nothing if it is dropped.
     pub async fn receive<R: Request>(&mut self) -> Option<R::Reply> {
+        self.receive_at::<R>(R::API.newest).await
+    }
+
+    async fn receive_at<R: Request>(&mut self, version: i16) -> Option<R::Reply> {
         loop {
             let size = self.buffer.first_chunk().map(|it| 4 + u32::from_be_bytes(*it) as usize);
             if let Some(size) = size.filter(|&size| size <= self.buffer.len()) {
                 let frame = self.buffer.split_to(size).freeze().slice(4..);
-                return Some(decode_reply::<R>(frame, R::API.newest).unwrap().1);
+                return Some(decode_reply::<R>(frame, version).unwrap().1);
             }
             self.buffer.reserve(1024);
             self.stream.read_buf(&mut self.buffer).await.ok().filter(|&count| count > 0)?;
@@ -47,7 +55,11 @@ impl Connection {
     }
 
     pub async fn call<R: Request>(&mut self, request: &R) -> Option<R::Reply> {
-        self.send(request).await?;
-        timeout(self.patience, self.receive::<R>()).await.ok()?
+        self.call_at(request, R::API.newest).await
+    }
+
+    pub async fn call_at<R: Request>(&mut self, request: &R, version: i16) -> Option<R::Reply> {
+        self.send_at(request, version).await?;
+        timeout(self.patience, self.receive_at::<R>(version)).await.ok()?
     }
 }

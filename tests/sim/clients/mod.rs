@@ -13,7 +13,7 @@ use std::time::Duration;
 use host::{Host, Watch};
 use metadata::Image;
 use parking_lot::Mutex;
-use protocol::messages::{MetadataPartition, MetadataRequest, MetadataRequestTopic, OFFSETS_TOPIC};
+use protocol::messages::{MetadataPartition, MetadataRequest, MetadataRequestTopic};
 use protocol::{PartitionId, Request};
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
@@ -21,7 +21,7 @@ use tokio::time::{sleep, timeout};
 use crate::cluster::Cluster;
 use crate::dice::Random;
 use crate::history::History;
-use crate::setup::FLEETING;
+use crate::setup::{FLEETING, has_plain_clients};
 use crate::trace;
 pub use connection::Connection;
 pub use reader::EARLIEST;
@@ -158,7 +158,7 @@ impl Workload {
             trace::count("topics deleted", 1);
             desk.count_acknowledged();
         }
-        for topic in image.topics.values().filter(|topic| &*topic.name != OFFSETS_TOPIC) {
+        for topic in image.topics.values().filter(|topic| has_plain_clients(&topic.name)) {
             for (id, _) in topic.each_partition() {
                 if !self.desks.contains_key(&id) {
                     self.open_desk(cluster, id, &topic.name);

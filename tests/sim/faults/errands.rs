@@ -28,15 +28,13 @@ impl Nemesis {
             return;
         }
         self.topics_due_ms = trace::now_ms() + CREATION_INTERVAL_MS;
-        // The brokers make this one, with segments that a run would never fill.
-        if cluster
-            .oracle
-            .image
-            .topic_named(OFFSETS_TOPIC)
-            .is_some_and(|it| !it.settings.contains_key("flush.ms"))
-        {
-            let settings = cluster.setup.draw_topic_settings(OFFSETS_TOPIC, &mut self.random);
-            self.configure(cluster, TOPIC_RESOURCE, OFFSETS_TOPIC.into(), settings);
+        // The brokers make these, with segments that a run would never fill.
+        for name in [OFFSETS_TOPIC, TRANSACTIONS_TOPIC] {
+            let topic = cluster.oracle.image.topic_named(name);
+            if topic.is_some_and(|it| !it.settings.contains_key("flush.ms")) {
+                let settings = cluster.setup.draw_topic_settings(name, &mut self.random);
+                self.configure(cluster, TOPIC_RESOURCE, name.into(), settings);
+            }
         }
         for &(name, partitions) in &cluster.setup.topics {
             if cluster.oracle.image.topic_named(name).is_some() {

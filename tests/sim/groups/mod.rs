@@ -18,7 +18,7 @@ use tokio::time::sleep;
 use crate::clients::Office;
 use crate::cluster::Cluster;
 use crate::dice::Random;
-use crate::setup::FLEETING;
+use crate::setup::{FLEETING, has_plain_clients};
 use crate::trace;
 use book::Book;
 use line::Line;
@@ -66,7 +66,7 @@ pub fn start(cluster: &Cluster, office: &Arc<Office>, mut random: Random) -> Vec
         ("consumer", &[Protocol::Consumer]),
         ("mixed", &[Protocol::Classic, Protocol::Consumer]),
     ];
-    let topics = cluster.setup.topics.iter().map(|it| it.0);
+    let topics = cluster.setup.topics.iter().map(|it| it.0).filter(|it| has_plain_clients(it));
     let mut groups = Vec::new();
     for &(name, protocols) in random.pick(&[&kinds[..2], &kinds[2..], &kinds[2..], &kinds]) {
         let group = Arc::new(Group {

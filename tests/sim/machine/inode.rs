@@ -176,7 +176,9 @@ impl Inode {
             let is_compacted = match header.record_count {
                 0 => header.has_producer() || header.base_sequence == REMOVED_SEQUENCE,
                 count => {
-                    count <= header.last_offset_delta || header.attributes & HAS_DELETE_HORIZON != 0
+                    count <= header.last_offset_delta
+                        || header.attributes & HAS_DELETE_HORIZON != 0
+                        || (is_lanes(&header) && !header.is_transactional())
                 }
             };
             self.marks.push(Mark {
@@ -191,12 +193,13 @@ impl Inode {
         &self.marks
     }
 
-    /// Of the batch at that place among the marks.
+    /// Of the batch at that place among the marks. Transactions have a checker of their own.
     pub fn records(&self, place: usize) -> Vec<StoredRecord> {
         let Range { start, end } = self.bytes_of(place);
         let mut bytes = self.bytes[start..end].to_vec();
         self.undo_rot(&mut bytes, start);
-        let Some(batch) = Batch::parse(&bytes).ok().filter(|it| it.verify().is_ok()) else {
+        let is_plain = |it: &Batch<'_>| it.verify().is_ok() && !is_lanes(&it.header);
+        let Some(batch) = Batch::parse(&bytes).ok().filter(is_plain) else {
             return Vec::new();
         };
         let payload = batch.decompress().unwrap();
@@ -225,4 +228,9 @@ impl Inode {
             *byte ^= bits;
         }
     }
+}
+
+/// Whether it was written in a transaction. Other writers stay in epoch 0.
+fn is_lanes(header: &BatchHeader) -> bool {
+    header.producer_epoch > 0
 }
