@@ -4,9 +4,13 @@
 
 mod cluster;
 mod cpu;
+#[path = "../../tests/exactly_once/mod.rs"]
+mod exactly_once;
 mod footprint;
 mod groups;
 mod load;
+#[path = "../../tests/support/net.rs"]
+mod net;
 mod options;
 mod product;
 #[allow(dead_code)]

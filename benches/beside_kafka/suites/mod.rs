@@ -8,6 +8,7 @@ mod scale;
 mod soak;
 mod speed;
 mod tools;
+mod transactions;
 mod writes;
 
 use std::fmt;
@@ -57,6 +58,8 @@ pub enum Suite {
     Failover,
     /// Offset commits, and how soon a large group settles
     Groups,
+    /// Small transactions under both protocols
+    Transactions,
     /// Tidemark's bulk CPU beside the kernel's own cost
     Floor,
     /// Very many partitions
@@ -138,6 +141,7 @@ impl<'a> Stage<'a> {
             }
             Suite::Failover => failover::measure(&mut fresh(&[]), options, report),
             Suite::Groups => groups::measure(&fresh(&[]), options, report),
+            Suite::Transactions => transactions::measure(&fresh(&[]), options, report),
             Suite::Floor => floor::measure(&fresh(PROMPT_RETENTION), options, report),
             Suite::Scale => scale::measure(program, options, report),
             Suite::Soak => soak::measure(&fresh(PROMPT_RETENTION), options, report),
