@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use host::{Fault, Host};
-use metadata::settings::{NodeConfig, Voter};
+use metadata::settings::{InitialUser, NodeConfig, Voter};
+use metadata::{Record, RecordBatch};
 use protocol::{BrokerId, Uuid};
 use storage::{DataDir, DirIdentity};
 use tracing::error;
@@ -99,6 +100,35 @@ impl Directories {
         dir.set_founders(&Vec::from_iter(texts))?;
         self.directory_id = own_id.unwrap_or(self.directory_id);
         Ok(true)
+    }
+
+    pub(crate) fn initial_users(&self) -> io::Result<Vec<InitialUser>> {
+        let stored = self.metadata_dir.as_ref().map_or(Ok(None), |dir| dir.initial_users())?;
+        let batch = stored
+            .map(|bytes| RecordBatch::decode(&bytes))
+            .transpose()
+            .map_err(io::Error::other)?;
+        let users =
+            batch.into_iter().flat_map(|batch| batch.records).filter_map(|record| match record {
+                Record::User { name, scram, credential } => Some((name, scram, credential?)),
+                _ => None,
+            });
+        Ok(users.collect())
+    }
+
+    /// False, with no change, unless there is a `metadata.log.dir` that is yet to be formatted.
+    pub fn set_initial_users(&self, users: Vec<InitialUser>) -> io::Result<bool> {
+        let Some(dir) = &self.metadata_dir else { return Ok(false) };
+        if dir.identity()?.is_some() {
+            return Ok(false);
+        }
+        let records = users.into_iter().map(|(name, scram, it)| Record::User {
+            name,
+            scram,
+            credential: Some(it),
+        });
+        let batch = RecordBatch { base_offset: 0, nonce: 0, records: records.collect() };
+        dir.set_initial_users(&batch.encode()).map(|()| true)
     }
 
     /// A sole founder needs nobody's answer, so it must found only once: if it later loses its log,

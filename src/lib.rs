@@ -8,6 +8,7 @@ pub mod config;
 mod directories;
 mod limits;
 mod node;
+pub mod security;
 
 pub use allowance::Allowance;
 pub use directories::Directories;

@@ -53,6 +53,14 @@ pub async fn follow_changes(
     }
 }
 
+pub async fn follow_address_rates(broker: Arc<Broker>, server: Arc<Server>) {
+    let mut quotas = Arc::default();
+    loop {
+        quotas = broker.quotas_other_than(&quotas).await;
+        server.set_address_rates(quotas.address_rates());
+    }
+}
+
 async fn resolve(host: &Host, config: &NodeConfig, caps: &ConnectionCaps) -> Caps {
     let mut by_address = BTreeMap::new();
     for (name, &most) in &caps.by_host {

@@ -8,13 +8,14 @@ use broker::Broker;
 use controller::Controller;
 use host::net::Listener;
 use host::{BoxFuture, Host};
-use metadata::settings::{self, NodeConfig};
+use metadata::settings::{self, InitialUser, NodeConfig};
 use parking_lot::Mutex;
 use protocol::Uuid;
 use rpc::Identity;
 use tokio::task::JoinSet;
 use tracing::info;
 
+use crate::security::Security;
 use crate::{Allowance, Directories, limits};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,13 +54,16 @@ impl Node {
         cluster_id: Option<String>,
         allowance: Allowance,
     ) -> io::Result<Self> {
-        let (directories, founders) = open_directories(&host, &config, cluster_id).await?;
+        let mut security = Security::load(&host, &config).await?;
+        let (directories, founders, users) = open_directories(&host, &config, cluster_id).await?;
         if let Some(founders) = founders.filter(|_| !config.discovery.has_listed_voters) {
             config.voters = founders;
         }
+        config.security.initial_users = users;
         let incarnation = Uuid::from_random(host.random.bytes());
         let cluster_id = directories.cluster_id().map(str::to_owned);
-        let identity = Arc::new(Identity::new(config.node_id, incarnation, cluster_id));
+        let identity = Identity::new(config.node_id, incarnation, cluster_id);
+        let identity = Arc::new(identity.with_passages(std::mem::take(&mut security.passages)));
         let listeners = bind_all(&host, &mut config).await?;
         if config.is_broker && config.is_controller && config.voters.is_empty() {
             // Its own controller may be the only one that runs.
@@ -89,26 +93,41 @@ impl Node {
         }
         if let Some(broker) = broker.clone() {
             let server = for_broker.clone();
-            servers.spawn(limits::follow_changes(host.clone(), config.clone(), broker, server));
+            servers.spawn(limits::follow_changes(
+                host.clone(),
+                config.clone(),
+                broker.clone(),
+                server,
+            ));
+            servers.spawn(limits::follow_address_rates(broker, for_broker.clone()));
         }
         for (listener, spec) in listeners.into_iter().zip(&config.listeners) {
             let limits = limits::of_listener(&config, allowance, spec.is_controller);
+            let gate = security.gates.get(&spec.name).cloned();
             match (spec.is_controller, controller.clone(), broker.clone()) {
                 (true, Some(controller), _) => {
                     let (server, session) = (for_controller.clone(), move |_| controller.session());
-                    let serving = server.serve(listener, spec.name.clone(), limits, session);
+                    let serving =
+                        server.serve_behind(gate, listener, spec.name.clone(), limits, session);
                     host.jobs.spawn_control(Box::pin(serving));
                 }
                 (false, _, Some(broker)) => {
                     let name = Arc::<str>::from(spec.name.as_str());
                     let server = for_broker.clone();
                     let session = move |peer| broker.session(name.clone()).with_peer(peer);
-                    servers.spawn(server.serve(listener, spec.name.clone(), limits, session));
+                    servers.spawn(server.serve_behind(
+                        gate,
+                        listener,
+                        spec.name.clone(),
+                        limits,
+                        session,
+                    ));
                 }
                 _ => {}
             }
             info!("node {} listens on {}://{}", config.node_id, spec.name, spec.bind);
         }
+        security.follow_changes(broker.clone(), &mut servers);
         Ok(Self {
             host,
             identity,
@@ -191,15 +210,15 @@ async fn open_directories(
     host: &Host,
     config: &NodeConfig,
     given: Option<String>,
-) -> io::Result<(Directories, Option<Vec<settings::Voter>>)> {
+) -> io::Result<(Directories, Option<Vec<settings::Voter>>, Vec<InitialUser>)> {
     let (own_host, config) = (host.clone(), config.clone());
     let open = move || {
         let mut directories = Directories::lock(&own_host, &config)?;
         if let Some(cluster_id) = given.or_else(|| directories.cluster_id().map(str::to_owned)) {
             format(&mut directories, &cluster_id)?;
         }
-        let founders = directories.founders()?;
-        Ok((directories, founders))
+        let (founders, users) = (directories.founders()?, directories.initial_users()?);
+        Ok((directories, founders, users))
     };
     host.blocking(open).await
 }

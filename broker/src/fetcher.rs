@@ -8,8 +8,8 @@ use std::time::Duration;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use host::{BoxFuture, Watch};
-use protocol::node::{ReplicaFetch, ReplicaFetchReply};
-use protocol::{Address, BrokerEpoch, BrokerId, PartitionId};
+use protocol::node::{AdvertisedListener, ReplicaFetch, ReplicaFetchReply};
+use protocol::{BrokerEpoch, BrokerId, PartitionId};
 use rpc::{CallError, Connection};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{debug, warn};
@@ -45,7 +45,7 @@ pub struct Fetcher {
     broker: Arc<Broker>,
     epoch: BrokerEpoch,
     leader: BrokerId,
-    address: Address,
+    listener: AdvertisedListener,
     orders: Arc<Orders>,
     following: BTreeMap<PartitionId, Following>,
     /// To be named in the next request.
@@ -61,7 +61,7 @@ impl Fetcher {
         broker: Arc<Broker>,
         epoch: BrokerEpoch,
         leader: BrokerId,
-        address: Address,
+        listener: AdvertisedListener,
         orders: Arc<Orders>,
     ) -> Self {
         let (following, resting) = (BTreeMap::new(), BTreeSet::new());
@@ -69,7 +69,7 @@ impl Fetcher {
             broker,
             epoch,
             leader,
-            address,
+            listener,
             orders,
             following,
             due: Vec::new(),
@@ -83,11 +83,12 @@ impl Fetcher {
         let (mut backoff, mut complain_at) =
             (FIRST_BACKOFF, Some(Instant::now() + COMPLAINT_DELAY));
         loop {
-            let dial = Connection::open(
+            let dial = Connection::open_at(
                 &self.broker.host,
                 &self.broker.identity,
                 self.leader,
-                &self.address,
+                &self.listener.name,
+                &self.listener.address,
             );
             let error =
                 match timeout(CONNECT_PATIENCE, dial).await.unwrap_or(Err(CallError::TimedOut)) {
@@ -99,8 +100,10 @@ impl Fetcher {
                     }
                     Err(error) => error,
                 };
-            let line =
-                format!("cannot fetch from broker {} at {}: {error}", self.leader, self.address);
+            let line = format!(
+                "cannot fetch from broker {} at {}: {error}",
+                self.leader, self.listener.address
+            );
             match complain_at.take_if(|at| *at <= Instant::now()) {
                 Some(_) => warn!("{line}; check its advertised.listeners"),
                 None => debug!("{line}"),

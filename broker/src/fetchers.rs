@@ -58,8 +58,9 @@ impl Fetchers {
             .filter(|leader| leader.id != self.broker.config.node_id);
         let lane = lane_of(id, self.broker.workers.min(MAX_LANES));
         let source = leader.map(|leader| ((leader.id, leader.epoch, lane), state.leader_epoch));
-        let source = source.zip(leader.and_then(|leader| leader.node_address()));
-        let Some((source, address)) = source else { return self.stop_following(id) };
+        let source =
+            source.zip(leader.and_then(|it| self.broker.identity.listener_among(&it.listeners)));
+        let Some((source, listener)) = source else { return self.stop_following(id) };
         match self.sources.insert(id, source) {
             Some(old) if old == source => return,
             Some((lane, _)) => self.withdraw(id, lane),
@@ -71,7 +72,7 @@ impl Fetchers {
                 self.broker.clone(),
                 self.epoch,
                 state.leader,
-                address.clone(),
+                listener.clone(),
                 orders.clone(),
             );
             Running {

@@ -36,6 +36,7 @@ use arc_swap::ArcSwap;
 use controller_client::{Forwarder, Link, ProducerIds, Status};
 use host::{Host, Watch};
 use metadata::BrokerState;
+use metadata::security::Meters;
 use metadata::settings::NodeConfig;
 use protocol::{BrokerEpoch, BrokerId};
 use rpc::{Identity, Peer};
@@ -65,6 +66,7 @@ pub struct Broker {
     producer_ids: ProducerIds,
     fetch_sessions: FetchSessions,
     replays: Replays,
+    meters: Meters,
     /// The threads that serve requests.
     workers: usize,
     groups: Coordinator<coordinator::Groups>,
@@ -105,6 +107,7 @@ impl Broker {
         Arc::new(Self {
             storage,
             replays: Replays::new(replay_rate),
+            meters: Meters::new(config.security.quota_windows),
             workers,
             commons: Arc::new(Commons::new(host.clone(), &config, status.clone(), dirs)),
             view: ArcSwap::default(),
@@ -138,6 +141,10 @@ impl Broker {
         self.status.wait_for(|status| status.registration.clone()).await.1
     }
 
+    pub fn image(&self) -> metadata::Image {
+        self.view.load().image.clone()
+    }
+
     pub async fn ready(&self) {
         self.is_ready.wait_until(|&is_ready| is_ready).await;
     }
@@ -150,7 +157,8 @@ impl Broker {
     fn peer(&self, id: BrokerId) -> Option<Peer> {
         let view = self.view.load();
         let other = view.image.brokers.get(&id).filter(|it| it.state != BrokerState::Fenced)?;
-        Some(Peer::new(self.host.clone(), self.identity.clone(), id, other.node_address()?.clone()))
+        let listener = self.identity.listener_among(&other.listeners)?.clone();
+        Some(Peer::at(self.host.clone(), self.identity.clone(), id, listener))
     }
 
     fn is_draining(&self) -> bool {

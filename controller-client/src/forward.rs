@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use protocol::node::Forward;
+use protocol::node::{Forward, ForwardFor};
 use protocol::{ErrorCode, Refusal, Request};
 use tokio::sync::Semaphore;
 
@@ -34,16 +34,31 @@ impl Forwarder {
         request: &R,
         api_version: i16,
     ) -> Result<(R::Reply, u64), Refusal> {
+        self.forward_in(None, request, api_version).await
+    }
+
+    /// The same in an `envelope` that names its sender. Only upgraded controllers take one.
+    pub async fn forward_in<R: Request>(
+        &self,
+        envelope: Option<ForwardFor>,
+        request: &R,
+        api_version: i16,
+    ) -> Result<(R::Reply, u64), Refusal> {
         let forward =
             Forward { api_key: R::API.key, api_version, body: R::API.encode(api_version, request) };
         if forward.body.len() > MAX_BODY_BYTES {
             let why = format!("The request is larger than {MAX_BODY_BYTES} bytes: split it.");
             return Err(ErrorCode::POLICY_VIOLATION.because(why));
         }
+        let envelope = envelope.map(|it| ForwardFor { request: forward.clone(), ..it });
         let _turn = self.turns.acquire().await;
         let mut channel = self.idle.lock().pop().unwrap_or_else(|| Channel::new(self.link.clone()));
         let reply = loop {
-            match channel.call(&forward, PATIENCE).await {
+            let answered = match &envelope {
+                Some(envelope) => channel.call(envelope, PATIENCE).await,
+                None => channel.call(&forward, PATIENCE).await,
+            };
+            match answered {
                 Some(reply) if reply.error != ErrorCode::NOT_CONTROLLER => break reply,
                 _ => channel.back_off().await,
             }

@@ -19,6 +19,7 @@ use std::sync::Arc;
 
 use host::{BoxFuture, Host, Watch};
 use metadata::Image;
+use metadata::security::Meters;
 use metadata::settings::NodeConfig;
 use protocol::Uuid;
 use rpc::Identity;
@@ -39,6 +40,8 @@ pub struct Controller {
     quorum: Quorum,
     committed: Arc<Watch<Committed>>,
     readers: Readers,
+    /// For `controller_mutation_rate`.
+    meters: Meters,
     active: Watch<Option<Arc<Active>>>,
 }
 
@@ -77,6 +80,7 @@ impl Controller {
         let controller = Arc::new(Self {
             host,
             identity,
+            meters: Meters::new(config.security.mutation_windows),
             config,
             quorum,
             committed,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use protocol::node::{IsrMember, Leaderless, SurveyLogs};
 use protocol::{BrokerId, ErrorCode, LeaderEpoch, PartitionId};
-use rpc::Peer;
+use rpc::{CallError, Peer};
 use tokio::time::{Instant, timeout};
 use tracing::warn;
 
@@ -101,9 +101,16 @@ pub async fn survey(
     }
     let image = &image;
     let asking = questions.into_iter().map(|(id, partitions)| async move {
-        let address = image.brokers.get(&id)?.node_address()?.clone();
-        let mut peer = Peer::new(controller.host.clone(), controller.identity.clone(), id, address);
-        let reply = peer.call(&SurveyLogs { partitions }, SURVEY_PATIENCE).await.ok()?;
+        let listener =
+            controller.identity.listener_among(&image.brokers.get(&id)?.listeners)?.clone();
+        let mut peer = Peer::at(controller.host.clone(), controller.identity.clone(), id, listener);
+        let reply = peer.call(&SurveyLogs { partitions }, SURVEY_PATIENCE).await;
+        if let Err(CallError::Security(why)) = &reply {
+            controller.identity.audit(&format!(
+                "cannot ask broker {id} about its logs, so partitions stay without a leader: {why}"
+            ));
+        }
+        let reply = reply.ok()?;
         Some((IsrMember { id, epoch: reply.epoch }, reply.logs, reply.histories))
     });
     let mut answers = BTreeMap::<PartitionId, Vec<Answer>>::new();

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::{join, join_all};
 use metadata::Broker;
+use protocol::node::AdvertisedListener;
 use protocol::{BrokerEpoch, BrokerId, Uuid};
 use rpc::Connection;
 use tokio::task::JoinSet;
@@ -114,8 +115,12 @@ enum Probed {
 }
 
 async fn probe(controller: &Controller, broker: &Broker) -> Probed {
-    let Some(address) = broker.node_address() else { return Probed::Silent };
-    let opening = Connection::open(&controller.host, &controller.identity, broker.id, address);
+    let Controller { host, identity, .. } = controller;
+    // No other listener will do: its address may mean another machine from here.
+    let Some(AdvertisedListener { name, address }) = broker.listeners.first() else {
+        return Probed::Silent;
+    };
+    let opening = Connection::open_at(host, identity, broker.id, name, address);
     match timeout(PROBE_PATIENCE, opening).await {
         Ok(Ok(answered)) if answered.peer.incarnation == broker.incarnation => Probed::Alive,
         Ok(Ok(_)) => Probed::Dead(format!("is dead (another process answers at {address})")),

@@ -39,6 +39,11 @@ pub trait FileSystem: Send + Sync {
         self.create_dir_all(path).map(|()| false)
     }
 
+    /// All of a file that the node may have no right to write, such as a key.
+    fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
+        self.open(path, Open::Existing)?.read_all()
+    }
+
     /// The size of the volume that holds `dir`, and how much of it is free to use, in bytes.
     fn space(&self, _dir: &Path) -> io::Result<(u64, u64)> {
         Err(io::ErrorKind::Unsupported.into())

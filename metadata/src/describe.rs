@@ -1,4 +1,4 @@
-//! The requests about settings that any node answers from its image.
+//! The requests about settings and ACLs that any node answers from its image.
 
 use std::collections::BTreeSet;
 
@@ -53,6 +53,10 @@ impl Image {
             }
         });
         DescribeConfigsReply { resources: resources.collect(), ..Default::default() }
+    }
+
+    pub fn describe_acls(&self, node: &NodeConfig, filter: &AclFilter) -> DescribeAclsReply {
+        node.security.require_authorizer().map_or_else(Into::into, |()| self.acls.describe(filter))
     }
 
     /// Version 0 asks only for client metrics.

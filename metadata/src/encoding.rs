@@ -9,6 +9,7 @@ use protocol::node::AdvertisedListener;
 use protocol::{Address, BrokerEpoch, BrokerId, Uuid, check_topic_name};
 
 use crate::partitions::{Reader, Writer};
+use crate::security::stored::{StoredAcl, StoredQuota, StoredUser};
 use crate::stored::*;
 use crate::{Broker, BrokerState, Cluster, Image, MetadataError, Record, RecordBatch, Scope};
 
@@ -59,6 +60,13 @@ fn store(record: &Record, partitions: &mut Writer) -> StoredRecord {
                 key: key.clone(),
                 value: value.clone(),
             }))
+        }
+        Record::Acl { acl, is_present } => Kind::Acl(StoredAcl::new(acl, *is_present).into()),
+        Record::User { name, scram, credential } => {
+            Kind::User(StoredUser::new(name, *scram, credential.as_deref()).into())
+        }
+        Record::Quota { entity, quota, value } => {
+            Kind::Quota(StoredQuota::new(entity, *quota, *value).into())
         }
         Record::RemoveBroker(id) => Kind::RemoveBroker(id.0),
         Record::Feature { name, level, epoch } => Kind::Feature(StoredFeature {
@@ -123,6 +131,9 @@ fn load(record: StoredRecord, partitions: &mut Reader) -> Result<Record, Metadat
             let StoredGroupSetting { group, key, value } = *setting;
             Record::GroupSetting { group, key, value }
         }
+        Kind::Acl(acl) => acl.load(),
+        Kind::User(user) => user.load()?,
+        Kind::Quota(quota) => quota.load()?,
         Kind::RemoveBroker(id) => Record::RemoveBroker(BrokerId(id)),
         Kind::Feature(StoredFeature { name, level, epoch }) => {
             Record::Feature { name, level: level as i16, epoch }

@@ -11,6 +11,7 @@ use protocol::{
     TopicId, Uuid,
 };
 
+use crate::security::{Acls, Quotas, Users};
 use crate::settings::{Layers, NodeConfig, Overrides};
 use crate::{MetadataError, Record, Scope};
 
@@ -38,6 +39,9 @@ pub struct Image {
     pub features: OrdMap<String, i16>,
     pub features_epoch: i64,
     pub next_producer_id: i64,
+    pub acls: Arc<Acls>,
+    pub users: Arc<Users>,
+    pub quotas: Arc<Quotas>,
 }
 
 /// What is assigned to a broker.
@@ -301,6 +305,15 @@ impl Image {
                     self.group_settings.insert(group, settings);
                 }
             }
+            Record::Acl { acl, is_present } => {
+                Arc::make_mut(&mut self.acls).set(&acl, is_present)?
+            }
+            Record::User { name, scram, credential } => {
+                Arc::make_mut(&mut self.users).set(name, scram, credential)
+            }
+            Record::Quota { entity, quota, value } => {
+                Arc::make_mut(&mut self.quotas).set(entity, quota, value)
+            }
             Record::RemoveBroker(id) => drop(self.brokers.remove(&id)),
             Record::Feature { name, level, epoch } => {
                 self.features_epoch = epoch;
@@ -386,6 +399,8 @@ impl Image {
             level,
             epoch,
         }));
+        records.extend(self.acls.records().chain(self.users.records()));
+        records.extend(self.quotas.records());
         records.extend(self.brokers.values().cloned().map(Record::Broker));
         for topic in self.topics.values() {
             records.push(Record::Topic { id: topic.id, name: topic.name.clone() });

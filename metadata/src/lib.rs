@@ -4,10 +4,12 @@
 
 mod describe;
 mod encoding;
+pub mod guard;
 mod image;
 mod memo;
 mod partitions;
 mod record;
+pub mod security;
 pub mod settings;
 mod stored;
 

@@ -4,8 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use protocol::features::FIRST_METADATA_VERSION;
+use protocol::messages::Acl;
+use protocol::scram::{Credential, Scram};
 use protocol::{BrokerId, PartitionId, TopicId};
 
+use crate::security::{Entity, Quota};
 use crate::{Broker, Cluster, Partition};
 
 /// Each sets one thing to a whole new state.
@@ -22,6 +25,10 @@ pub enum Record {
     Feature { name: String, level: i16, epoch: i64 },
     // Written only under `group.version`, which every node must support.
     GroupSetting { group: String, key: String, value: Option<String> },
+    // Likewise under `tidemark.security.version`.
+    Acl { acl: Box<Acl>, is_present: bool },
+    User { name: String, scram: Scram, credential: Option<Arc<Credential>> },
+    Quota { entity: Entity, quota: Quota, value: Option<f64> },
 }
 
 impl Record {
@@ -38,6 +45,9 @@ impl Record {
             | Self::Partition { .. }
             | Self::Setting { .. }
             | Self::GroupSetting { .. }
+            | Self::Acl { .. }
+            | Self::User { .. }
+            | Self::Quota { .. }
             | Self::NextProducerId(_) => FIRST_METADATA_VERSION,
         }
     }
@@ -86,6 +96,9 @@ impl Changes {
             Record::Cluster(_)
             | Record::Topic { .. }
             | Record::GroupSetting { .. }
+            | Record::Acl { .. }
+            | Record::User { .. }
+            | Record::Quota { .. }
             | Record::NextProducerId(_)
             | Record::Feature { .. } => {}
         }

@@ -3,6 +3,8 @@
 use bytes::Bytes;
 use prost::{Message, Oneof};
 
+use crate::security::stored::{StoredAcl, StoredQuota, StoredUser};
+
 /// A batch, with its base offset, or a snapshot, with its image's offset.
 #[derive(Message)]
 pub struct Stored {
@@ -16,7 +18,7 @@ pub struct Stored {
 
 #[derive(Message)]
 pub struct StoredRecord {
-    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10")]
+    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
     pub kind: Option<Kind>,
 }
 
@@ -43,6 +45,12 @@ pub enum Kind {
     Feature(StoredFeature),
     #[prost(message, tag = "10")]
     GroupSetting(Box<StoredGroupSetting>),
+    #[prost(message, tag = "11")]
+    Acl(Box<StoredAcl>),
+    #[prost(message, tag = "12")]
+    User(Box<StoredUser>),
+    #[prost(message, tag = "13")]
+    Quota(Box<StoredQuota>),
 }
 
 #[derive(Message)]

@@ -74,7 +74,11 @@ macro_rules! with_forwarded_apis {
             $crate::messages::UnregisterBrokerRequest,
             $crate::messages::DescribeQuorumRequest,
             $crate::messages::AddRaftVoterRequest,
-            $crate::messages::RemoveRaftVoterRequest;
+            $crate::messages::RemoveRaftVoterRequest,
+            $crate::messages::CreateAclsRequest,
+            $crate::messages::DeleteAclsRequest,
+            $crate::messages::AlterUsersRequest,
+            $crate::messages::AlterQuotasRequest;
         }
     };
 }

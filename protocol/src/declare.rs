@@ -63,6 +63,8 @@ macro_rules! messages {
                     to.tagged_field(tag, &self.$field);
                 })*
             }
+
+            $($crate::messages!(@throttle $field);)*
         }
 
         impl $crate::wire::Nullable for $name {
@@ -82,6 +84,12 @@ macro_rules! messages {
     )*};
     (@default $type:ty) => { <$type>::default() };
     (@default $type:ty, $default:expr) => { $default };
+    (@throttle throttle_time_ms) => {
+        fn throttle_time_ms(&mut self) -> Option<&mut i32> {
+            Some(&mut self.throttle_time_ms)
+        }
+    };
+    (@throttle $other:ident) => {};
     (@tag) => { None::<usize> };
     (@tag $tag:literal) => { Some::<usize>($tag) };
 }

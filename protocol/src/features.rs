@@ -10,6 +10,8 @@ pub const GROUP_VERSION: &str = "group.version";
 /// Level 2 has clients raise their epoch with each transaction. Transactions work at any level, once
 /// every broker supports this feature.
 pub const TRANSACTION_VERSION: &str = "transaction.version";
+/// Level 1 lets the metadata hold ACLs, users and quotas. The first of them raises it.
+pub const SECURITY_VERSION: &str = "tidemark.security.version";
 /// Level 1 says that voters can be added and removed.
 const KRAFT_VERSION: &str = "kraft.version";
 
@@ -23,6 +25,7 @@ pub fn supported() -> Vec<FeatureRange> {
         (GROUP_VERSION, 0, 1),
         (KRAFT_VERSION, 1, 1),
         (METADATA_VERSION, FIRST_METADATA_VERSION, FIRST_METADATA_VERSION),
+        (SECURITY_VERSION, 0, 1),
         (TRANSACTION_VERSION, 0, 2),
     ];
     ranges.map(|(name, min, max)| FeatureRange { name: name.to_owned(), min, max }).into()

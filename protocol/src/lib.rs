@@ -11,6 +11,8 @@ mod ids;
 pub mod messages;
 pub mod node;
 pub mod records;
+pub mod scram;
+mod sender;
 pub mod wire;
 
 pub use api::{Admin, Api, Request, RequestHeader, decode_reply, encode_reply, encode_request};
@@ -19,10 +21,18 @@ pub use ids::{
     Address, BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionEpoch, PartitionId, TopicId,
     Uuid, check_topic_name,
 };
+pub use sender::Sender;
 
 /// How many replicas must be in sync for the high watermark to move.
 ///
 /// Brokers and the controller must agree on it, or the eligible leader replicas are wrong.
 pub fn effective_min_isr(configured: i32, replica_count: usize) -> usize {
     usize::try_from(configured).unwrap_or(1).min(replica_count).max(1)
+}
+
+/// A client's text in quotes, shortened, and with all escaped that could pass for more of a log.
+pub fn quoted(text: &str) -> String {
+    const MAX_BYTES: usize = 300;
+    let kept = &text[..text.floor_char_boundary(MAX_BYTES)];
+    format!("{kept:?}{}", if kept.len() < text.len() { "..." } else { "" })
 }

@@ -33,6 +33,11 @@ pub enum DecodeError {
 pub trait Wire: Sized {
     fn read(from: &mut Reader) -> Result<Self, DecodeError>;
     fn write(&self, to: &mut Writer);
+
+    /// In a reply that has one, the field that tells the client how long to pause.
+    fn throttle_time_ms(&mut self) -> Option<&mut i32> {
+        None
+    }
 }
 
 /// A value that has a null on the wire, so that an `Option` of it is [`Wire`].
@@ -196,6 +201,12 @@ pub struct Frame {
 }
 
 impl Frame {
+    /// Bytes with no header, as the oldest SASL exchange has them.
+    pub fn bare(contents: &[u8]) -> Self {
+        let bytes = [&(contents.len() as u32).to_be_bytes(), contents].concat();
+        Self { bytes, shared: Vec::new() }
+    }
+
     /// The bytes that it holds itself, and those that it only points to.
     pub fn own_and_shared_bytes(&self) -> (usize, usize) {
         (self.bytes.len(), self.shared.iter().map(|(_, piece)| piece.len()).sum())
@@ -243,6 +254,16 @@ macro_rules! integers {
 }
 
 integers!(i8 i16 i32 i64 u8 u16 u32 u64 u128);
+
+impl Wire for f64 {
+    fn read(from: &mut Reader) -> Result<Self, DecodeError> {
+        from.read().map(Self::from_bits)
+    }
+
+    fn write(&self, to: &mut Writer) {
+        to.write(&self.to_bits());
+    }
+}
 
 impl Wire for bool {
     fn read(from: &mut Reader) -> Result<Self, DecodeError> {

@@ -8,8 +8,17 @@ use tokio::time::Instant;
 const BURST_LINES: u32 = 50;
 const LINE_INTERVAL: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
-pub(crate) struct Complaints(Mutex<State>);
+pub(crate) struct Complaints {
+    interval: Duration,
+    burst_lines: u32,
+    state: Mutex<State>,
+}
+
+impl Default for Complaints {
+    fn default() -> Self {
+        Self::every(LINE_INTERVAL, BURST_LINES)
+    }
+}
 
 #[derive(Default)]
 struct State {
@@ -19,11 +28,15 @@ struct State {
 }
 
 impl Complaints {
+    pub fn every(interval: Duration, burst_lines: u32) -> Self {
+        Self { interval, burst_lines, state: Mutex::default() }
+    }
+
     /// If a line may be written now: what to end it with.
     pub fn admit(&self) -> Option<String> {
-        let (now, mut state) = (Instant::now(), self.0.lock());
-        let paid_until = state.paid_until.map_or(now, |until| until.max(now)) + LINE_INTERVAL;
-        if paid_until > now + LINE_INTERVAL * BURST_LINES {
+        let (now, mut state) = (Instant::now(), self.state.lock());
+        let paid_until = state.paid_until.map_or(now, |until| until.max(now)) + self.interval;
+        if paid_until > now + self.interval * self.burst_lines {
             state.left_out += 1;
             return None;
         }

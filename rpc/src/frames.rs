@@ -11,6 +11,7 @@ use protocol::wire::Frame;
 use tokio::io::AsyncReadExt;
 
 const SIZE_BYTES: usize = 4;
+pub(crate) const USUAL_LIMIT_KEY: &str = "socket.request.max.bytes";
 /// What an idle connection holds.
 const SMALL_BUFFER_BYTES: usize = 4 << 10;
 /// How far a read may run into frames of unknown size. What it takes of a large one is copied again.
@@ -31,13 +32,23 @@ const MAX_PIECES_PER_WRITE: usize = 64;
 pub(crate) struct Inbox {
     buffer: BytesMut,
     max_frame_bytes: usize,
+    limit_key: &'static str,
     /// The size of the allocation that `buffer` is the rest of.
     allocated_bytes: usize,
 }
 
 impl Inbox {
     pub fn new(max_frame_bytes: usize) -> Self {
-        Self { buffer: BytesMut::new(), max_frame_bytes, allocated_bytes: 0 }
+        Self {
+            buffer: BytesMut::new(),
+            max_frame_bytes,
+            limit_key: USUAL_LIMIT_KEY,
+            allocated_bytes: 0,
+        }
+    }
+
+    pub fn set_limit(&mut self, key: &'static str, max_frame_bytes: usize) {
+        (self.limit_key, self.max_frame_bytes) = (key, max_frame_bytes);
     }
 
     /// The first frame's size with its prefix, once the prefix is here.
@@ -55,8 +66,8 @@ impl Inbox {
             [0x16, 0x03, ..] => "it speaks TLS, and this listener is plain text".to_owned(),
             b"GET " | b"POST" | b"HEAD" | b"HTTP" => "it speaks HTTP, not Kafka".to_owned(),
             _ => format!(
-                "a frame claims {claimed} bytes, and socket.request.max.bytes is {}",
-                self.max_frame_bytes
+                "a frame claims {claimed} bytes, and {} is {}",
+                self.limit_key, self.max_frame_bytes
             ),
         }
     }
@@ -135,6 +146,11 @@ impl Inbox {
         pin!((&mut stream).read_buf(&mut (&mut self.buffer).limit(room))).poll(context)
     }
 
+    /// Whether it begins like a TLS alert.
+    pub fn has_alert(&self) -> bool {
+        self.buffer.starts_with(&[0x15, 0x03])
+    }
+
     pub fn is_within_frame(&self) -> bool {
         !self.buffer.is_empty()
     }
@@ -174,6 +190,8 @@ pub(crate) struct Outbox {
     pieces: VecDeque<(Bytes, usize)>,
     unsent_bytes: usize,
     held_bytes: usize,
+    /// Under TLS, the stream may hold some of what it has taken.
+    needs_flush: bool,
 }
 
 impl Outbox {
@@ -191,6 +209,10 @@ impl Outbox {
 
     pub fn held_bytes(&self) -> usize {
         self.held_bytes
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.unsent_bytes == 0 && !self.needs_flush
     }
 
     pub fn unsent_bytes(&self) -> usize {
@@ -225,6 +247,11 @@ impl Outbox {
             }
             max_bytes -= written;
             self.discard(written);
+            self.needs_flush = true;
+        }
+        if self.needs_flush {
+            ready!(Pin::new(stream).poll_flush(context))?;
+            self.needs_flush = false;
         }
         Poll::Ready(Ok(()))
     }

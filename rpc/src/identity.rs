@@ -1,15 +1,32 @@
+use std::fmt;
 use std::sync::OnceLock;
+use std::time::Duration;
 
-use protocol::node::{Hello, WIRE_LEVEL};
+use protocol::node::{AdvertisedListener, Hello, WIRE_LEVEL};
 use protocol::{BrokerId, Uuid};
+use tracing::warn;
+
+use crate::Passages;
+use crate::complaints::Complaints;
+
+/// Beyond these, lines are only counted, so that a client cannot fill the disk.
+const AUDIT_LINE_INTERVAL: Duration = Duration::from_millis(10);
+const AUDIT_BURST_LINES: u32 = 1000;
 
 /// Who this process is, as it tells other nodes.
-#[derive(Debug)]
 pub struct Identity {
     pub node_id: BrokerId,
     pub incarnation: Uuid,
     /// Unset until a node that started with an empty directory has learned it and stored it.
     pub cluster_id: OnceLock<String>,
+    pub(crate) passages: Passages,
+    audit_lines: Complaints,
+}
+
+impl fmt::Debug for Identity {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.hello().fmt(out)
+    }
 }
 
 impl Identity {
@@ -18,6 +35,32 @@ impl Identity {
             node_id,
             incarnation,
             cluster_id: cluster_id.map(OnceLock::from).unwrap_or_default(),
+            passages: Passages::default(),
+            audit_lines: Complaints::every(AUDIT_LINE_INTERVAL, AUDIT_BURST_LINES),
+        }
+    }
+
+    pub fn with_passages(self, passages: Passages) -> Self {
+        Self { passages, ..self }
+    }
+
+    /// Where to dial a broker: at its listener for nodes, unless this node cannot pass that one
+    /// yet, as happens while a cluster is secured node by node.
+    pub fn listener_among<'a>(
+        &self,
+        all: &'a [AdvertisedListener],
+    ) -> Option<&'a AdvertisedListener> {
+        let can_pass =
+            |it: &AdvertisedListener| self.passages.by_listener.get(&it.name).map(Result::is_ok);
+        let first = all.first()?;
+        let other = all.iter().find(|it| can_pass(it) == Some(true));
+        other.filter(|_| can_pass(first) == Some(false)).or(Some(first))
+    }
+
+    /// For a failed login or a denial. What a client has supplied must be quoted.
+    pub fn audit(&self, line: &str) {
+        if let Some(ending) = self.audit_lines.admit() {
+            warn!(target: "tidemark::audit", "audit: {line}{ending}");
         }
     }
 

@@ -1,4 +1,4 @@
-//! Connections, served and dialled: framing, reply order and limits.
+//! Connections, served and dialled: framing, reply order, limits, TLS and SASL.
 //!
 //! Requests are handled on their connection's task, in the order sent, and replies leave in that
 //! order. A request that cannot be understood closes its own connection and nothing else.
@@ -13,15 +13,22 @@ mod complaints;
 mod connection;
 mod dial;
 mod frames;
+mod gate;
 mod identity;
 mod intake;
 mod listen;
+mod rates;
+pub mod sasl;
 mod seats;
 mod session;
+pub mod tls;
 mod versions;
 
 pub use dial::{CallError, Connection, Peer};
+pub use gate::{Gate, Passage, Passages};
 pub use identity::Identity;
 pub use listen::{Budgets, Limits, Server, serve};
 pub use seats::{Cap, Caps};
-pub use session::{Answer, Outcome, Responder, Route, Serve, Session, route};
+pub use session::{
+    Answer, Outcome, Responder, Route, Screen, Serve, Session, route, screened_route,
+};

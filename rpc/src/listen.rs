@@ -1,7 +1,8 @@
 //! Accepting connections.
 
+use std::collections::BTreeMap;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use crate::complaints::Complaints;
 use crate::connection::Served;
 use crate::intake::Intake;
 use crate::seats::{Door, Seats};
-use crate::{Caps, Identity, Session};
+use crate::{Caps, Gate, Identity, Session};
 
 /// Running out of descriptors makes every accept fail at once.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
@@ -90,9 +91,26 @@ impl Server {
         self.seats.set_caps(caps);
     }
 
-    /// Serves each connection on a task of its own. Dropping the future closes them all.
+    /// How many connections an address may open in a second. `None` stands for all others.
+    pub fn set_address_rates(&self, rates: BTreeMap<Option<IpAddr>, u32>) {
+        self.seats.addresses.set_rates(rates);
+    }
+
+    /// [`Self::serve_behind`] for a listener that is open to all.
     pub async fn serve<S: Session>(
         self: Arc<Self>,
+        listener: Box<dyn Listener>,
+        name: String,
+        limits: Limits,
+        new_session: impl FnMut(SocketAddr) -> S,
+    ) {
+        self.serve_behind(None, listener, name, limits, new_session).await;
+    }
+
+    /// Serves each connection on a task of its own. Dropping the future closes them all.
+    pub async fn serve_behind<S: Session>(
+        self: Arc<Self>,
+        gate: Option<Arc<Gate>>,
         mut listener: Box<dyn Listener>,
         name: String,
         limits: Limits,
@@ -127,9 +145,10 @@ impl Server {
             };
             let (server, pass) = (self.clone(), door.enter(peer.ip()));
             let mut served = Served::new(stream, new_session(peer), self.clone(), pass, limits);
+            let gate = gate.clone();
             // The reason is in the log by the time that the peer sees the end.
             connections.spawn(async move {
-                let ended = served.run().await;
+                let ended = served.run(gate).await;
                 server.report(peer, ended);
             });
         }

@@ -10,14 +10,14 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep};
+
+use crate::rates::{AddressPaces, Pace};
 
 /// Of a listener's descriptors, an eighth is kept for guests and other nodes, up to this many.
 const MAX_RESERVED_CONNECTIONS: usize = 256;
-const GUEST_PATIENCE: Duration = Duration::from_secs(1);
+pub(crate) const GUEST_PATIENCE: Duration = Duration::from_secs(1);
 /// Once half of the reserve is taken, so that silent guests cannot keep a node in the accept queue.
 const SHORT_GUEST_PATIENCE: Duration = Duration::from_millis(50);
-const RATE_WINDOW: Duration = Duration::from_secs(1);
 
 /// `None` is no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,6 +55,7 @@ pub(crate) struct Seats {
     state: Mutex<State>,
     changed: Notify,
     pace: Pace,
+    pub addresses: AddressPaces,
 }
 
 #[derive(Default)]
@@ -128,6 +129,23 @@ impl Pass {
         })
     }
 
+    pub fn address(&self) -> IpAddr {
+        self.address
+    }
+
+    /// For a connection that has ended without authenticating.
+    pub fn note_failure(&self) {
+        self.door.seats.addresses.note_failure(self.address);
+    }
+
+    pub fn has_failed_lately(&self) -> bool {
+        self.door.seats.addresses.has_failed_lately(self.address)
+    }
+
+    pub fn is_guest(&self) -> bool {
+        self.standing == Standing::Guest
+    }
+
     pub fn is_node(&self) -> bool {
         self.standing == Standing::Node
     }
@@ -178,10 +196,12 @@ impl Pass {
     }
 
     /// Holds a client's first request back for as long as the rates demand.
-    pub async fn keep_pace(&self) {
+    pub async fn keep_pace(&self) -> Result<(), String> {
+        self.door.seats.addresses.take_turn(self.address).await?;
         let (all, own) = self.door.seats.state.lock().caps.at(&self.door.name);
         self.door.pace.take_turn(own.per_second).await;
         self.door.seats.pace.take_turn(all.per_second).await;
+        Ok(())
     }
 
     pub fn become_node(&mut self) {
@@ -209,23 +229,5 @@ impl Pass {
 impl Drop for Pass {
     fn drop(&mut self) {
         self.leave();
-    }
-}
-
-/// When the connections so far would have been let in, had they come evenly.
-#[derive(Default)]
-struct Pace(tokio::sync::Mutex<Option<Instant>>);
-
-impl Pace {
-    /// A window's worth may come at once. As in Kafka, a rate of 0 lets one in for each window.
-    async fn take_turn(&self, per_second: Option<u32>) {
-        let Some(rate) = per_second else { return };
-        let mut paid_until = self.0.lock().await;
-        let now = Instant::now();
-        let until = paid_until.map_or(now, |until| until.max(now)) + RATE_WINDOW / rate.max(1);
-        if until > now + RATE_WINDOW {
-            sleep(until - now - RATE_WINDOW).await;
-        }
-        *paid_until = Some(until);
     }
 }

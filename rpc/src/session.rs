@@ -1,16 +1,17 @@
 //! What a server plugs into its connections: a table of APIs and their handlers.
 
-use std::marker::PhantomData;
-
 use bytes::Bytes;
 use host::BoxFuture;
 use protocol::messages::FinalizedFeature;
+use protocol::scram::Scram;
 use protocol::wire::{DecodeError, Frame};
-use protocol::{Api, Request, RequestHeader, encode_reply};
+use protocol::{Api, Request, RequestHeader, Sender, encode_reply};
+
+use crate::sasl::Lookup;
 
 /// The state of one served connection. It is dropped when the connection closes.
 pub trait Session: Send + Sized + 'static {
-    /// The dispatch table. ApiVersions lists exactly these; it and Hello need no row.
+    /// The dispatch table. ApiVersions lists exactly these; it, Hello and SASL need no row.
     const ROUTES: &'static [Route<Self>];
 
     /// The cluster's feature levels, and the epoch in which they last changed.
@@ -26,10 +27,32 @@ pub trait Session: Send + Sized + 'static {
     fn hold_clients(&mut self) -> Option<BoxFuture<'static, bool>> {
         None
     }
+
+    /// Says who is at the other end, before any request is routed.
+    fn meet(&mut self, _sender: Sender) {}
+
+    /// Whether the other end may count as a node, which no limit holds, if it claims to be one.
+    fn admits_node(&self) -> bool {
+        true
+    }
+
+    fn credential(&self, _user: &str, _scram: Scram) -> Lookup {
+        Lookup::Unknown
+    }
+
+    /// Asked after each request: a wait that must end before the next one is read.
+    fn pause(&mut self) -> Option<BoxFuture<'static, ()>> {
+        None
+    }
 }
 
 pub trait Serve<R: Request> {
     fn serve(&mut self, request: R, responder: Responder<R>) -> Outcome;
+}
+
+/// Stands before [`Serve`], and passes on what the sender is allowed.
+pub trait Screen<R: Request> {
+    fn screen(&mut self, request: R, responder: Responder<R>) -> Outcome;
 }
 
 pub struct Route<S> {
@@ -48,15 +71,23 @@ pub(crate) struct Call {
 /// With the number of elements that the request had.
 pub(crate) type Handled = Result<(Outcome, usize), DecodeError>;
 
-/// A row of the dispatch table.
+impl Call {
+    fn pass<R: Request>(self, rest: Bytes, to: impl FnOnce(R, Responder<R>) -> Outcome) -> Handled {
+        let (request, elements) = self.header.body_within(rest, self.max_elements)?;
+        let responder = Responder { is_crowded: self.is_crowded, ..Responder::to(self.header) };
+        Ok((to(request, responder), elements))
+    }
+}
+
+/// A row of a dispatch table that is open to all.
 pub const fn route<S: Serve<R>, R: Request>() -> Route<S> {
+    Route { api: R::API, handle: |session, call, rest| call.pass(rest, |a, b| session.serve(a, b)) }
+}
+
+pub const fn screened_route<S: Screen<R>, R: Request>() -> Route<S> {
     Route {
         api: R::API,
-        handle: |session, Call { header, max_elements, is_crowded }, rest| {
-            let (request, elements) = header.body_within(rest, max_elements)?;
-            let responder = Responder { is_crowded, ..Responder::to(header) };
-            Ok((session.serve(request, responder), elements))
-        },
+        handle: |session, call, rest| call.pass(rest, |a, b| session.screen(a, b)),
     }
 }
 
@@ -83,16 +114,32 @@ pub enum Outcome {
     Overlapped(BoxFuture<'static, Answer>),
 }
 
+type Revision<T> = Box<dyn FnOnce(&T) -> T + Send>;
+
 /// Encodes the reply to one request.
-pub struct Responder<R> {
+pub struct Responder<R: Request> {
     header: RequestHeader,
     is_crowded: bool,
-    request: PhantomData<fn(R)>,
+    revision: Option<Revision<R::Reply>>,
 }
 
 impl<R: Request> Responder<R> {
     pub(crate) fn to(header: RequestHeader) -> Self {
-        Self { header, is_crowded: false, request: PhantomData }
+        Self { header, is_crowded: false, revision: None }
+    }
+
+    /// Has the reply changed before it is sent, after the changes that are given later.
+    pub fn amended(mut self, amend: impl FnOnce(&mut R::Reply) + Send + 'static) -> Self
+    where
+        R::Reply: Clone,
+    {
+        let earlier = self.revision.take();
+        self.revision = Some(Box::new(move |reply| {
+            let mut reply = reply.clone();
+            amend(&mut reply);
+            if let Some(revise) = earlier { revise(&reply) } else { reply }
+        }));
+        self
     }
 
     /// Whether clients have left so much unread that a reply which can be smaller should be.
@@ -105,7 +152,8 @@ impl<R: Request> Responder<R> {
     }
 
     pub fn answer(self, reply: &R::Reply) -> Answer {
-        Answer::Reply(encode_reply::<R>(self.header, reply))
+        let revised = self.revision.map(|revise| revise(reply));
+        Answer::Reply(encode_reply::<R>(self.header, revised.as_ref().unwrap_or(reply)))
     }
 
     pub fn now(self, reply: &R::Reply) -> Outcome {

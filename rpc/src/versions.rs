@@ -1,7 +1,10 @@
 //! ApiVersions, answered from the dispatch table.
 
 use bytes::Bytes;
-use protocol::messages::{ApiRange, ApiVersionsReply, ApiVersionsRequest, ProduceRequest};
+use protocol::messages::{
+    ApiRange, ApiVersionsReply, ApiVersionsRequest, ProduceRequest, SaslAuthenticateRequest,
+    SaslHandshakeRequest,
+};
 use protocol::node::is_node_api;
 use protocol::wire::DecodeError;
 use protocol::{Api, ErrorCode, Request, RequestHeader};
@@ -31,7 +34,8 @@ pub(crate) fn answer<S: Session>(
     };
     if !reply.error.is_error() {
         let routed = S::ROUTES.iter().map(|route| route.api).filter(|api| !is_node_api(api.key));
-        reply.apis.extend(routed.chain([own]).map(range));
+        let unrouted = [own, SaslHandshakeRequest::API, SaslAuthenticateRequest::API];
+        reply.apis.extend(routed.chain(unrouted).map(range));
         reply.apis.sort_by_key(|api| api.key);
         (reply.finalized_features_epoch, reply.finalized_features) = session.features();
         reply.supported_features = protocol::features::supported();

@@ -8,7 +8,7 @@ use metadata::settings::{NodeConfig, Voter};
 use protocol::Uuid;
 use tidemark::Directories;
 
-use super::{load_settings, say};
+use super::{first_user, load_settings, say};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -30,6 +30,9 @@ pub struct Arguments {
     /// Found no quorum, but find one through controller.quorum.bootstrap.servers
     #[arg(long, short = 'N', group = "quorum")]
     no_initial_controllers: bool,
+    /// Found the cluster with a SCRAM user: 'SCRAM-SHA-512=[name=admin,password=secret]'. Give it to every controller
+    #[arg(long, short = 'S', value_name = "USER")]
+    add_scram: Vec<String>,
 }
 
 pub fn run(arguments: Arguments) -> io::Result<()> {
@@ -39,6 +42,8 @@ pub fn run(arguments: Arguments) -> io::Result<()> {
     let host = host::os::host(SocketOptions::default())?;
     let founding = founding(&arguments, &config, &host.network.host_name());
     let founding = founding.map_err(io::Error::other)?;
+    let users = arguments.add_scram.iter().map(|text| first_user::parse(text, &host));
+    let users: Vec<_> = users.collect::<Result<_, _>>().map_err(io::Error::other)?;
     let mut directories = Directories::lock(&host, &config)?.require_all()?;
     if directories.cluster_id() == Some(&arguments.cluster_id) && !arguments.ignore_formatted {
         return Err(io::Error::other(
@@ -51,6 +56,9 @@ pub fn run(arguments: Arguments) -> io::Result<()> {
         say(
             "The choice of initial controllers has no effect, as metadata.log.dir is formatted already",
         );
+    }
+    if !users.is_empty() && !directories.set_initial_users(users)? {
+        say("--add-scram has no effect, as this node is no controller or is formatted already");
     }
     for path in directories.format(&arguments.cluster_id)? {
         say(&format!(

@@ -2,6 +2,7 @@
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod dev;
+mod first_user;
 mod format;
 mod logging;
 mod server;

@@ -6,6 +6,7 @@ use super::{ConfigError, Given, GivenByKey, Origin};
 
 const PREFIX: &str = "KAFKA_";
 const STRONGER_PREFIX: &str = "KAFKA_CFG_";
+const JAAS_FILE: &str = "java.security.auth.login.config";
 const CLUSTER_ID_VARIABLES: [&str; 3] =
     ["CLUSTER_ID", "KAFKA_KRAFT_CLUSTER_ID", "KAFKA_CLUSTER_ID"];
 
@@ -25,6 +26,8 @@ const SECURITY_VARIABLES: &[&str] = &[
 
 enum Meaning {
     Setting(String),
+    /// Options for a JVM, with the path of a JAAS file.
+    Logins(String),
     Image,
     Security,
     NotOurs,
@@ -41,6 +44,11 @@ pub(super) fn settings(variables: &[(String, String)], notices: &mut Vec<Notice>
                 let origin = Origin::Variable(name.clone());
                 given.insert(key, Given { value: value.clone(), origin });
             }
+            Meaning::Logins(path) => {
+                let origin = Origin::Variable(name.clone());
+                given.insert(JAAS_FILE.to_owned(), Given { value: path, origin });
+                notices.push(Notice::Info(format!("of {name}, only {JAAS_FILE} is used")));
+            }
             Meaning::Image => image.push(name.as_str()),
             Meaning::Security => security.push(name.as_str()),
             Meaning::NotOurs => {}
@@ -52,7 +60,7 @@ pub(super) fn settings(variables: &[(String, String)], notices: &mut Vec<Notice>
     }
     if !security.is_empty() {
         notices.push(Notice::Warning(format!(
-            "ignoring {}: there is no TLS or SASL yet, and every listener is open to all",
+            "ignoring {}: only an image's scripts know them; give keys and users in the ssl.* and sasl.* settings",
             security.join(", ")
         )));
     }
@@ -86,8 +94,10 @@ fn meaning(name: &str, value: &str) -> Meaning {
     if name.starts_with(STRONGER_PREFIX) || Settings::is_known(&key) {
         Meaning::Setting(key)
     } else if is_among(IMAGE_VARIABLES) {
-        let names_logins = value.contains("java.security.auth.login.config");
-        if names_logins { Meaning::Security } else { Meaning::Image }
+        let option = format!("-D{JAAS_FILE}=");
+        let path =
+            value.split_whitespace().find_map(|word| word.trim_matches('"').strip_prefix(&option));
+        path.map_or(Meaning::Image, |path| Meaning::Logins(path.trim_start_matches('=').to_owned()))
     } else if is_among(SECURITY_VARIABLES) {
         Meaning::Security
     } else {

@@ -26,6 +26,7 @@ const METADATA_TOPIC: &str = "__cluster_metadata";
 type Sealed = (&'static str, Format);
 const IDENTITY: Sealed = ("identity", Format { kind: *b"TMID", version: 1 });
 const FOUNDERS: Sealed = ("initial-controllers", Format { kind: *b"TMIC", version: 1 });
+const INITIAL_USERS: Sealed = ("initial-users", Format { kind: *b"TMIU", version: 1 });
 const CLEAN_SHUTDOWN: Sealed = ("clean-shutdown", Format { kind: *b"TMCS", version: 1 });
 const CHECKPOINTS: Sealed = ("checkpoints", Format { kind: *b"TMCP", version: 1 });
 
@@ -151,6 +152,15 @@ impl DataDir {
             put_list(to, voter.bytes(), |byte, to| to.put_u8(byte));
         });
         self.write(FOUNDERS, &payload)
+    }
+
+    /// The metadata records with which a controller founds a cluster's users.
+    pub fn initial_users(&self) -> io::Result<Option<Vec<u8>>> {
+        self.read(INITIAL_USERS, |from| Ok(std::mem::take(from).to_vec()))
+    }
+
+    pub fn set_initial_users(&self, records: &[u8]) -> io::Result<()> {
+        self.write(INITIAL_USERS, records)
     }
 
     /// Reads the marker and removes it durably. A damaged one counts as none.

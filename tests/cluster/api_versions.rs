@@ -5,7 +5,7 @@ use std::fs;
 
 use broker::BrokerSession;
 use controller::ControllerSession;
-use protocol::messages::ApiVersionsRequest;
+use protocol::messages::{ApiVersionsRequest, SaslAuthenticateRequest, SaslHandshakeRequest};
 use protocol::node::is_node_api;
 use protocol::{Api, Request};
 use rpc::{Route, Session};
@@ -15,7 +15,9 @@ const MARK: &str =
     "<!-- The rest is written by `UPDATE_DOCS=1 cargo test --test cluster api_versions`. -->\n";
 
 fn served<S: Session>() -> BTreeMap<i16, Api> {
-    let apis = S::ROUTES.iter().map(Route::api).chain([ApiVersionsRequest::API]);
+    let unrouted =
+        [ApiVersionsRequest::API, SaslHandshakeRequest::API, SaslAuthenticateRequest::API];
+    let apis = S::ROUTES.iter().map(Route::api).chain(unrouted);
     apis.filter(|api| !is_node_api(api.key)).map(|api| (api.key, api)).collect()
 }
 

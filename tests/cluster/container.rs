@@ -44,7 +44,9 @@ fn variables_alone_start_node_0_without_a_cluster_id() {
         client.write(&partition, &numbered(0..3));
         let cluster_id = || Connection::open(address).unwrap().metadata(None).unwrap().cluster_id;
         let first_id = cluster_id().filter(|id| !id.is_empty()).expect("it makes up an id");
-        assert!(!node.has_said("WARN"), "{}", node.output());
+        let (output, expected) = (node.output(), "is open to the network without authentication");
+        let warnings = Vec::from_iter(output.lines().filter(|line| line.contains("WARN")));
+        assert!(warnings.len() == 2 && warnings.iter().all(|it| it.contains(expected)), "{output}");
 
         drop(node);
         let mut node = sandbox.spawn("node", &mut command);

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use protocol::messages::{CONTROLLER_ENDPOINTS, DescribeClusterRequest};
 
-use super::{Client, Connection, Process, Sandbox, Signal, server};
+use super::{Client, Connection, Keyring, Process, Sandbox, Signal, server};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -27,6 +27,7 @@ pub struct Cluster {
     pub brokers: BTreeMap<i32, SocketAddr>,
     pub controllers: BTreeMap<i32, SocketAddr>,
     pub ids: Vec<i32>,
+    pub keyring: Keyring,
     pub sandbox: Sandbox,
 }
 
@@ -43,6 +44,7 @@ impl Cluster {
             brokers: addresses_unless(Role::Controller),
             controllers: addresses_unless(Role::Broker),
             ids: (1..=roles.len() as i32).collect(),
+            keyring: Keyring::default(),
             sandbox,
         };
         for &id in &cluster.ids {
@@ -79,6 +81,15 @@ impl Cluster {
             voters.join(","),
             self.data_dir(id).display()
         )
+    }
+
+    /// Adds to every node's file.
+    pub fn configure(&self, settings: &[impl AsRef<str>]) {
+        for &id in &self.ids {
+            let mut text = fs::read_to_string(self.file(id)).unwrap();
+            text.extend(settings.iter().map(|it| format!("\n{}\n", it.as_ref())));
+            fs::write(self.file(id), text).unwrap();
+        }
     }
 
     pub fn file(&self, id: i32) -> PathBuf {

@@ -14,7 +14,7 @@ use protocol::messages::{
 use protocol::records::{Records, batches};
 use protocol::{BrokerId, ErrorCode, LeaderEpoch, Offset, Request, decode_reply, encode_request};
 
-use super::PATIENCE;
+use super::{Credentials, PATIENCE};
 
 /// For questions that another node can answer as well: one that is starting holds them.
 const SHORT_PATIENCE: Duration = Duration::from_millis(500);
@@ -52,8 +52,14 @@ pub struct Fetched {
 /// The outer error is the connection's, and the inner one the broker's.
 type Answer<T> = io::Result<Result<T, ErrorCode>>;
 
+trait Stream: Read + Write + Send + Sync {}
+
+impl<T: Read + Write + Send + Sync> Stream for T {}
+
 pub struct Connection {
-    stream: BufReader<TcpStream>,
+    stream: BufReader<Box<dyn Stream>>,
+    /// Under TLS.
+    pub certificate: Option<Vec<u8>>,
     sent: i32,
     received: i32,
 }
@@ -68,26 +74,63 @@ impl Connection {
     }
 
     pub fn open_with(address: SocketAddr, patience: Duration) -> io::Result<Self> {
-        let stream = TcpStream::connect_timeout(&address, patience)?;
+        Self::open_as(address, &Credentials::usual_for(address), patience)
+    }
+
+    pub fn open_as(
+        address: SocketAddr,
+        credentials: &Credentials,
+        patience: Duration,
+    ) -> io::Result<Self> {
+        let mut stream = TcpStream::connect_timeout(&address, patience)?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(patience))?;
         stream.set_write_timeout(Some(patience))?;
-        Ok(Self { stream: BufReader::new(stream), sent: 0, received: 0 })
+        let (stream, certificate): (Box<dyn Stream>, _) = match credentials.tls.clone() {
+            Some(config) => {
+                let mut tls = rustls::ClientConnection::new(config, address.ip().into()).unwrap();
+                while tls.is_handshaking() {
+                    tls.complete_io(&mut stream)?;
+                }
+                let certificate = tls.peer_certificates().map(|chain| chain[0].to_vec());
+                (Box::new(rustls::StreamOwned::new(tls, stream)), certificate)
+            }
+            None => (Box::new(stream), None),
+        };
+        let mut connection =
+            Self { stream: BufReader::new(stream), certificate, sent: 0, received: 0 };
+        credentials.login.iter().try_for_each(|login| connection.log_in(login).map(drop))?;
+        Ok(connection)
+    }
+
+    /// Puts the size in front, and gives the reply without its own.
+    pub fn exchange(&mut self, frame: &[u8]) -> io::Result<Bytes> {
+        self.write(&[&(frame.len() as u32).to_be_bytes(), frame].concat())?;
+        self.read_frame()
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.stream.get_mut().write_all(bytes)?;
+        self.stream.get_mut().flush()
+    }
+
+    fn read_frame(&mut self) -> io::Result<Bytes> {
+        let mut size = [0; 4];
+        self.stream.read_exact(&mut size)?;
+        let mut frame = vec![0; u32::from_be_bytes(size) as usize];
+        self.stream.read_exact(&mut frame)?;
+        Ok(frame.into())
     }
 
     pub fn send<R: Request>(&mut self, request: &R, version: i16) -> io::Result<()> {
         self.sent += 1;
-        self.stream.get_mut().write_all(&encode_request(request, version, self.sent).into_bytes())
+        self.write(&encode_request(request, version, self.sent).into_bytes())
     }
 
     /// The reply to the oldest unanswered request. A malformed or misplaced one is a panic, so that
     /// no retry hides it.
     pub fn receive<R: Request>(&mut self, version: i16) -> io::Result<R::Reply> {
-        let mut size = [0; 4];
-        self.stream.read_exact(&mut size)?;
-        let mut frame = vec![0; u32::from_be_bytes(size) as usize];
-        self.stream.read_exact(&mut frame)?;
-        let (correlation_id, reply) = decode_reply::<R>(frame.into(), version).unwrap();
+        let (correlation_id, reply) = decode_reply::<R>(self.read_frame()?, version).unwrap();
         self.received += 1;
         assert_eq!(correlation_id, self.received, "replies come in order");
         Ok(reply)

@@ -4,6 +4,7 @@ use protocol::messages::{CreateTopicsReply, CreateTopicsRequest};
 use rpc::{Outcome, Responder, Serve};
 
 use super::BrokerSession;
+use super::forward::Origin;
 use crate::Broker;
 
 impl Serve<CreateTopicsRequest> for BrokerSession {
@@ -12,14 +13,15 @@ impl Serve<CreateTopicsRequest> for BrokerSession {
         request: CreateTopicsRequest,
         responder: Responder<CreateTopicsRequest>,
     ) -> Outcome {
-        let (broker, version) = (self.broker.clone(), responder.version());
-        responder.later(async move { broker.create_topics(request, version).await })
+        let (broker, origin, version) = (self.broker.clone(), self.origin(), responder.version());
+        responder.later(async move { broker.create_topics(&origin, request, version).await })
     }
 }
 
 impl Broker {
     pub(super) async fn create_topics(
         &self,
+        origin: &Origin,
         mut request: CreateTopicsRequest,
         version: i16,
     ) -> CreateTopicsReply {
@@ -33,6 +35,6 @@ impl Broker {
                 topic.replication_factor = self.config.default_replication_factor;
             }
         }
-        self.forward(&request, version).await
+        self.forward_from(Some(origin), &request, version).await
     }
 }

@@ -3,8 +3,8 @@
 use coordinator::{Groups, Transactions};
 use protocol::features::{GROUP_VERSION, supports};
 use protocol::messages::{
-    Coordinator, FindCoordinatorReply, FindCoordinatorRequest, NodeEndpoint, OFFSETS_TOPIC,
-    TRANSACTIONS_TOPIC,
+    Coordinator, FindCoordinatorReply, FindCoordinatorRequest, GROUP_KEY, NodeEndpoint,
+    OFFSETS_TOPIC, TRANSACTION_KEY, TRANSACTIONS_TOPIC,
 };
 use protocol::{ErrorCode, Refusal};
 use rpc::{Outcome, Responder, Serve};
@@ -12,9 +12,7 @@ use rpc::{Outcome, Responder, Serve};
 use super::BrokerSession;
 use crate::view::View;
 
-const GROUP: i8 = 0;
-const TRANSACTION: i8 = 1;
-const SHARE: i8 = 2;
+const SHARE_KEY: i8 = 2;
 
 impl Serve<FindCoordinatorRequest> for BrokerSession {
     fn serve(
@@ -26,20 +24,22 @@ impl Serve<FindCoordinatorRequest> for BrokerSession {
         responder.later(async move {
             let is_served =
                 match request.key_type {
-                    GROUP => broker.ensure_topic::<Groups>().await.map(|()| OFFSETS_TOPIC).map_err(
-                        |why| unavailable(&format!("The offsets topic cannot be made: {why}")),
-                    ),
-                    TRANSACTION if !broker.view.load().has_transactions() => {
+                    GROUP_KEY => {
+                        broker.ensure_topic::<Groups>().await.map(|()| OFFSETS_TOPIC).map_err(
+                            |why| unavailable(&format!("The offsets topic cannot be made: {why}")),
+                        )
+                    }
+                    TRANSACTION_KEY if !broker.view.load().has_transactions() => {
                         Err(unavailable("Transactions work once every broker is upgraded."))
                     }
-                    TRANSACTION => broker
+                    TRANSACTION_KEY => broker
                         .ensure_topic::<Transactions>()
                         .await
                         .map(|()| TRANSACTIONS_TOPIC)
                         .map_err(|why| {
                             unavailable(&format!("The transactions topic cannot be made: {why}"))
                         }),
-                    SHARE => Err(unavailable("Tidemark has no share groups.")),
+                    SHARE_KEY => Err(unavailable("Tidemark has no share groups.")),
                     other => Err(ErrorCode::INVALID_REQUEST
                         .because(format!("There is no key type {other}."))),
                 };

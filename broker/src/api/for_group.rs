@@ -4,7 +4,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use coordinator::{Caller, Groups, Step};
-use protocol::messages::{ConsumerHeartbeatRequest, JoinGroupRequest};
 use protocol::{ErrorCode, Request, RequestHeader};
 use rpc::{Outcome, Responder};
 
@@ -23,15 +22,14 @@ impl Client {
         Caller { version, client_id: &self.id, client_host: &self.host }
     }
 
-    /// Only the requests that make a member need the client id, so no other pays for it.
+    pub fn id(&self) -> &Arc<str> {
+        &self.id
+    }
+
     pub fn glimpse(&mut self, frame: &[u8]) {
-        let key = frame.first_chunk().map(|&key| i16::from_be_bytes(key));
-        if key == Some(JoinGroupRequest::API.key) || key == Some(ConsumerHeartbeatRequest::API.key)
-        {
-            let id = String::from_utf8_lossy(RequestHeader::client_id(frame));
-            if *id != *self.id {
-                self.id = id.into();
-            }
+        let id = RequestHeader::client_id(frame);
+        if id != self.id.as_bytes() {
+            self.id = String::from_utf8_lossy(id).into();
         }
     }
 }

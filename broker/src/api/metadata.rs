@@ -14,6 +14,7 @@ use rpc::{Outcome, Responder, Serve};
 use tracing::warn;
 
 use super::BrokerSession;
+use super::forward::Origin;
 use crate::Broker;
 use crate::view::View;
 
@@ -30,9 +31,11 @@ impl Serve<MetadataRequest> for BrokerSession {
     ) -> Outcome {
         let (broker, listener, version) =
             (self.broker.clone(), self.listener.clone(), responder.version());
+        let origin = self.origin();
         responder.later(async move {
             if request.allow_auto_topic_creation && broker.config.auto_create_topics {
-                create_missing(&broker, request.topics.as_deref().unwrap_or_default()).await;
+                create_missing(&broker, &origin, request.topics.as_deref().unwrap_or_default())
+                    .await;
             }
             let view = broker.view.load();
             Describer::new(&view, &listener).metadata(&request, version, broker.config.node_id)
@@ -40,7 +43,7 @@ impl Serve<MetadataRequest> for BrokerSession {
     }
 }
 
-async fn create_missing(broker: &Broker, wanted: &[MetadataRequestTopic]) {
+async fn create_missing(broker: &Broker, origin: &Origin, wanted: &[MetadataRequestTopic]) {
     let names =
         wanted.iter().filter(|topic| !topic.id.is_some()).filter_map(|topic| topic.name.as_deref());
     if names.clone().any(|name| name == OFFSETS_TOPIC) {
@@ -68,7 +71,8 @@ async fn create_missing(broker: &Broker, wanted: &[MetadataRequestTopic]) {
         .collect();
     let request =
         CreateTopicsRequest { topics, timeout_ms: AUTO_CREATION_PATIENCE_MS, validate_only: false };
-    let created = broker.create_topics(request, CreateTopicsRequest::API.newest).await.topics;
+    let created =
+        broker.create_topics(origin, request, CreateTopicsRequest::API.newest).await.topics;
     let failed = created
         .into_iter()
         .find(|it| it.error.is_error() && it.error != ErrorCode::TOPIC_ALREADY_EXISTS);

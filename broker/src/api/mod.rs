@@ -14,6 +14,7 @@ mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
 mod describe_producers;
+mod describe_security;
 mod describe_topic_partitions;
 mod describe_transactions;
 mod end_txn;
@@ -37,7 +38,9 @@ mod offset_fetch;
 mod offset_for_leader_epoch;
 mod place_markers;
 mod produce;
+mod quotas;
 mod replica_fetch;
+mod screen;
 mod survey_compaction;
 mod survey_logs;
 mod sync_group;
@@ -48,12 +51,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use host::BoxFuture;
-use protocol::ErrorCode;
 use protocol::messages::*;
 use protocol::node::{
     CopyBatches, Enlist, PlaceMarkers, ReplicaFetch, SurveyCompaction, SurveyLogs,
 };
-use rpc::{Outcome, Responder, Route, Serve, Session, route};
+use protocol::scram::Scram;
+use protocol::{ErrorCode, Sender};
+use rpc::sasl::Lookup;
+use rpc::{Outcome, Responder, Route, Serve, Session, screened_route as route};
 
 pub use fetch::FetchSessions;
 
@@ -68,6 +73,15 @@ pub struct BrokerSession {
     /// Clients are told the addresses of the listener that they came by.
     listener: Arc<str>,
     client: for_group::Client,
+    sender: Arc<Sender>,
+    /// The ACLs have a say in what it does.
+    is_restricted: bool,
+    quotas: quotas::Applying,
+    /// The request at hand is a client's, and there are quotas.
+    is_metered: bool,
+    /// Of that request.
+    frame_bytes: usize,
+    is_charged_late: bool,
     is_admitted: bool,
     alarm: Alarm,
     fetched: fetch::Recent,
@@ -77,8 +91,27 @@ pub struct BrokerSession {
 
 impl BrokerSession {
     pub(crate) fn new(broker: Arc<Broker>, listener: Arc<str>) -> Self {
-        let (client, alarm, fetched) = Default::default();
-        Self { broker, listener, client, alarm, fetched, is_admitted: false, follower: None }
+        let sender = Arc::default();
+        Self {
+            is_restricted: broker.config.security.restricts(&sender),
+            broker,
+            listener,
+            client: Default::default(),
+            sender,
+            quotas: Default::default(),
+            is_metered: false,
+            frame_bytes: 0,
+            is_charged_late: false,
+            is_admitted: false,
+            alarm: Default::default(),
+            fetched: Default::default(),
+            follower: None,
+        }
+    }
+
+    /// What the request at hand is charged to.
+    fn usage(&self) -> Option<&Arc<quotas::Usage>> {
+        self.quotas.usage().filter(|_| self.is_metered)
     }
 }
 
@@ -134,6 +167,9 @@ protocol::with_forwarded_apis!(dispatch_table! {
         DescribeProducersRequest,
         DescribeTxnsRequest,
         ListTxnsRequest,
+        AclFilter,
+        DescribeUsersRequest,
+        DescribeQuotasRequest,
         CopyBatches,
         SurveyCompaction,
         SurveyLogs;
@@ -148,7 +184,26 @@ impl Session for BrokerSession {
     }
 
     fn glimpse(&mut self, frame: &[u8]) {
+        self.frame_bytes = frame.len();
+        self.is_metered = false;
         self.client.glimpse(frame);
+    }
+
+    fn meet(&mut self, sender: Sender) {
+        self.is_restricted = self.broker.config.security.restricts(&sender);
+        (self.sender, self.quotas) = (Arc::new(sender), Default::default());
+    }
+
+    fn admits_node(&self) -> bool {
+        self.broker.admits_node(&self.sender)
+    }
+
+    fn credential(&self, user: &str, scram: Scram) -> Lookup {
+        self.broker.credential(user, scram)
+    }
+
+    fn pause(&mut self) -> Option<BoxFuture<'static, ()>> {
+        self.usage()?.pause(self.is_charged_late)
     }
 
     fn hold_clients(&mut self) -> Option<BoxFuture<'static, bool>> {

@@ -1,7 +1,9 @@
 //! Feature levels.
 
 use metadata::{Record, Scope};
-use protocol::features::{ELR_VERSION, GROUP_VERSION, METADATA_VERSION, supported, supports};
+use protocol::features::{
+    ELR_VERSION, GROUP_VERSION, METADATA_VERSION, SECURITY_VERSION, supported, supports,
+};
 use protocol::messages::{
     FeatureRange, FeatureUpdate, UNSAFE_DOWNGRADE, UPGRADE, UpdateFeaturesRequest,
 };
@@ -46,6 +48,22 @@ impl Draft {
         Ok(())
     }
 
+    /// A node from before the feature would stop at its records.
+    pub fn turn_on_security(&mut self, voters: &VoterFeatures) -> Result<(), Refusal> {
+        if self.image.feature_level(SECURITY_VERSION) > 0 {
+            return Ok(());
+        }
+        let update =
+            FeatureUpdate { name: SECURITY_VERSION.into(), level: 1, ..Default::default() };
+        self.check_update(&update, voters).map_err(|why| {
+            ErrorCode::UNSUPPORTED_VERSION
+                .because(format!("ACLs, users and quotas need every node upgraded, and {why}."))
+        })?;
+        self.note(format!("set feature {SECURITY_VERSION} to 1"));
+        self.set_feature(SECURITY_VERSION, 1);
+        Ok(())
+    }
+
     fn check_update(&self, update: &FeatureUpdate, voters: &VoterFeatures) -> Result<(), String> {
         let FeatureUpdate { name, level, upgrade_type, allow_downgrade } = update;
         let (current, is_downgrade) =
@@ -56,7 +74,9 @@ impl Draft {
             return Err(format!("it is at {current}, and this is not marked as a downgrade"));
         } else if *level > current && is_downgrade && !allow_downgrade {
             return Err(format!("it is at {current}, so this is no downgrade"));
-        } else if *level < current && [METADATA_VERSION, GROUP_VERSION].contains(&&**name) {
+        } else if *level < current
+            && [METADATA_VERSION, GROUP_VERSION, SECURITY_VERSION].contains(&&**name)
+        {
             return Err("the log may hold records that the lower level lacks".to_owned());
         }
         // Fenced brokers count, since they may come back.

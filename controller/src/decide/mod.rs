@@ -11,6 +11,7 @@ mod partitions;
 mod placement;
 pub mod recovery;
 mod resignation;
+mod security;
 mod settings;
 mod topics;
 
@@ -27,6 +28,7 @@ use protocol::node::{AllocateProducerIds, ProducerIdBlock};
 use protocol::{BrokerEpoch, BrokerId, ErrorCode, PartitionId, TopicId, Uuid};
 
 use election::{Election, Occasion, Standing};
+pub use features::VoterFeatures;
 use note::Change;
 pub use note::Note;
 
@@ -78,9 +80,11 @@ impl Draft {
         );
         self.image.apply(record.clone()).expect("a decision fits the image that it was made on");
         self.approximate_bytes += USUAL_RECORD_BYTES;
-        if let Record::Setting { value: Some(value), .. } = &record {
-            self.approximate_bytes += value.len();
-        }
+        self.approximate_bytes += match &record {
+            Record::Setting { value: Some(value), .. } => value.len(),
+            Record::Acl { acl, .. } => acl.name.len() + acl.principal.len() + acl.host.len(),
+            _ => 0,
+        };
         if !matches!(record, Record::Partition { .. }) {
             self.shortcuts = Shortcuts::default();
         }
@@ -169,6 +173,9 @@ impl Draft {
         self.note(format!("founded cluster {}", cluster.id));
         self.push(Record::Cluster(cluster));
         self.turn_on_features();
+        for (name, scram, credential) in self.config.security.initial_users.clone() {
+            self.set_credential(&name, scram, Some(credential));
+        }
     }
 
     pub fn allocate_producer_ids(&mut self, request: &AllocateProducerIds) -> ProducerIdBlock {

@@ -69,8 +69,11 @@ impl Draft {
             &resource.edits,
             is_topic,
         )?;
+        // An earlier release may have stored a key that is now read only at start-up.
+        let edited = resource.edits.iter().filter_map(|edit| new.get_key_value(&edit.name));
+        let edited = edited.map(|(key, value)| (key.clone(), value.clone())).collect();
         let warnings =
-            if is_topic { check_topic_overrides(&new) } else { check_broker_overrides(&new) }?;
+            if is_topic { check_topic_overrides(&new) } else { check_broker_overrides(&edited) }?;
         self.guard_min_isr(scope, &new)?;
         if validate_only {
             return Ok(());

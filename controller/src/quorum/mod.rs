@@ -27,6 +27,7 @@ mod voter;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -111,6 +112,11 @@ impl Quorum {
             elect::stand_when_due(&joiner).await;
         });
         Ok(Self(voter))
+    }
+
+    /// Whether this voter has once applied its whole log, up to an entry of the leader of the time.
+    pub fn has_been_current(&self) -> bool {
+        self.0.has_been_current.load(Relaxed)
     }
 
     pub fn leadership(&self) -> &Watch<Leadership> {

@@ -1,6 +1,7 @@
 //! The tasks that follow Raft's state and keep its time.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::StreamExt;
 use openraft::async_runtime::WatchReceiver;
@@ -27,6 +28,14 @@ pub async fn observe(voter: Arc<Voter>) {
             let ids = (*now.membership_config.log_id(), *now.committed_membership_config.log_id());
             if memberships.replace(ids) != Some(ids) && ids.0.is_some() {
                 voter.peers.roster.set(raft::roster(&now));
+            }
+            if now.current_leader.is_some()
+                && voter.log.goal().is_none()
+                && now.last_applied.is_some_and(|it| {
+                    it.leader_id.term == now.current_term && Some(it.index) == now.last_log_index
+                })
+            {
+                voter.has_been_current.store(true, Relaxed);
             }
             (now.current_term, progress(&voter, &now))
         };

@@ -205,7 +205,9 @@ impl Link {
         patience: Duration,
     ) -> Result<R::Reply, CallError> {
         let exchange = async {
-            if let Some(mut connection) = self.connection.get_mut().take() {
+            if let Some(mut connection) =
+                self.connection.get_mut().take().filter(|it| !it.is_stale())
+            {
                 match connection.call(request).await {
                     // The process that had it has ended, but its successor may be there.
                     Err(error) if error.is_refusal() => {}

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use host::{Host, Watch};
@@ -38,6 +39,7 @@ pub struct Voter {
     /// Changed only through [`Self::update`].
     pub seat: Arc<Watch<Seat>>,
     pub leadership: Watch<Leadership>,
+    pub has_been_current: AtomicBool,
     /// Another voter has called, so it is worth dialling now.
     pub peer_called: Notify,
     /// Held for any change of the membership, since Raft takes one at a time.
@@ -81,6 +83,7 @@ impl Voter {
             directory_id: config.directory_id,
             host,
             machine,
+            has_been_current: AtomicBool::new(false),
             sightings,
             timing,
             peers,

@@ -3,17 +3,19 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use protocol::node::{Forward, ForwardReply};
-use protocol::{Admin, ErrorCode};
-use rpc::{Outcome, Responder};
+use metadata::guard::Guarded;
+use protocol::node::{Forward, ForwardFor, ForwardReply};
+use protocol::{Admin, ErrorCode, Sender};
+use rpc::{Outcome, Responder, Serve};
 
 use super::ControllerSession;
+use super::screen::Origin;
 use crate::Controller;
 use crate::active::{Active, Deposed};
 use crate::decide::Draft;
 
 /// How the active controller answers one API.
-pub trait Administer: Admin {
+pub trait Administer: Admin + Guarded {
     fn administer(
         self,
         version: i16,
@@ -23,7 +25,7 @@ pub trait Administer: Admin {
 }
 
 /// An API that is one pure decision.
-pub trait Decide: Admin {
+pub trait Decide: Admin + Guarded {
     fn decide(&self, version: i16, draft: &mut Draft) -> Self::Reply;
 }
 
@@ -48,34 +50,68 @@ impl ControllerSession {
         request: R,
         responder: Responder<R>,
     ) -> Outcome {
+        let origin = Origin::Client {
+            sender: self.sender.clone(),
+            id: self.client_id.clone(),
+            is_forwarded: false,
+            is_guarded: false,
+        };
         let refusal = ErrorCode::NOT_CONTROLLER.because("This is not the active controller.");
         let (deposed, version) = (request.refused(&refusal), responder.version());
         self.when_active(responder, deposed, |controller, active| {
-            request.administer(version, controller, active)
+            controller.administer_for(origin, request, version, active)
         })
     }
+}
 
-    pub(super) fn serve_forwarded<R: Administer>(
-        &self,
+impl Serve<Forward> for ControllerSession {
+    fn serve(&mut self, forward: Forward, responder: Responder<Forward>) -> Outcome {
+        let sender = Arc::new(Sender::anonymous(self.sender.address));
+        let origin =
+            Origin::Client { sender, id: String::new(), is_forwarded: true, is_guarded: false };
+        responder.later(self.route_forwarded(forward, origin))
+    }
+}
+
+impl Serve<ForwardFor> for ControllerSession {
+    fn serve(&mut self, forward: ForwardFor, responder: Responder<ForwardFor>) -> Outcome {
+        let ForwardFor { principal, address, client_id: id, is_guarded, request } = forward;
+        let origin = match (principal, address.parse()) {
+            (None, _) => Origin::Broker,
+            (Some(principal), Ok(address)) => Origin::Client {
+                sender: Arc::new(Sender { principal: principal.into(), address }),
+                id,
+                is_forwarded: true,
+                is_guarded,
+            },
+            (Some(_), Err(_)) => return responder.now(&failure(ErrorCode::INVALID_REQUEST)),
+        };
+        responder.later(self.route_forwarded(request, origin))
+    }
+}
+
+impl Controller {
+    pub(super) async fn serve_forwarded<R: Administer>(
+        self: Arc<Self>,
         forward: Forward,
-        responder: Responder<Forward>,
-    ) -> Outcome {
+        origin: Origin,
+    ) -> ForwardReply {
         let Forward { api_version: version, body, .. } = forward;
         if !R::API.serves(version) {
-            return responder.now(&failure(ErrorCode::UNSUPPORTED_VERSION));
+            return failure(ErrorCode::UNSUPPORTED_VERSION);
         }
-        let Ok(request) = R::API.reader(version, body).read::<R>() else {
-            return responder.now(&failure(ErrorCode::INVALID_REQUEST));
+        // A large one would hold up Raft, which shares this thread.
+        let read = move || R::API.reader(version, body).read::<R>();
+        let Ok(request) = self.host.blocking(read).await else {
+            return failure(ErrorCode::INVALID_REQUEST);
         };
-        self.when_active(
-            responder,
-            failure(ErrorCode::NOT_CONTROLLER),
-            |controller, active| async move {
-                let reply = request.administer(version, controller.clone(), active).await?;
-                let (body, metadata_offset) =
-                    (R::API.encode(version, &reply), controller.image().offset);
-                Ok(ForwardReply { error: ErrorCode::NONE, body, metadata_offset })
-            },
-        )
+        let Some(active) = self.active.get() else { return failure(ErrorCode::NOT_CONTROLLER) };
+        match self.clone().administer_for(origin, request, version, active).await {
+            Ok(reply) => {
+                let (body, metadata_offset) = (R::API.encode(version, &reply), self.image().offset);
+                ForwardReply { error: ErrorCode::NONE, body, metadata_offset }
+            }
+            Err(Deposed) => failure(ErrorCode::NOT_CONTROLLER),
+        }
     }
 }

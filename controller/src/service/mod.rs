@@ -7,15 +7,23 @@ mod decisions;
 mod describe_cluster;
 mod elect_leaders;
 mod metadata;
+mod screen;
+mod security;
 mod update_features;
 mod voters;
 
 use std::sync::Arc;
 
+use host::BoxFuture;
 use protocol::messages::*;
 use protocol::node::*;
+use protocol::scram::Scram;
 use protocol::{BrokerId, ErrorCode, Request};
-use rpc::{Outcome, Responder, Route, Serve, Session, route};
+use protocol::{RequestHeader, Sender};
+use rpc::sasl::Lookup;
+use rpc::{Outcome, Responder, Route, Serve, Session, screened_route as route};
+
+use screen::Origin;
 
 use crate::active::{Active, Deposed};
 use crate::decide::Draft;
@@ -27,6 +35,9 @@ pub struct ControllerSession {
     voter: VoterSession,
     /// The broker whose heartbeats come this way.
     lifeline_of: Option<BrokerId>,
+    sender: Arc<Sender>,
+    /// Of the request at hand, if it is a client's.
+    client_id: String,
 }
 
 macro_rules! dispatch_table {
@@ -37,10 +48,27 @@ macro_rules! dispatch_table {
                 $(route::<_, $voter>(),)*
                 $(route::<_, $admin>(),)*
                 route::<_, Forward>(),
+                route::<_, ForwardFor>(),
             ];
 
             fn features(&self) -> (i64, Vec<FinalizedFeature>) {
                 self.controller.image().finalized_features()
+            }
+
+            fn glimpse(&mut self, frame: &[u8]) {
+                self.client_id = String::from_utf8_lossy(RequestHeader::client_id(frame)).into();
+            }
+
+            fn meet(&mut self, sender: Sender) {
+                self.sender = Arc::new(sender);
+            }
+
+            fn admits_node(&self) -> bool {
+                self.controller.admits_node(&self.sender)
+            }
+
+            fn credential(&self, user: &str, scram: Scram) -> Lookup {
+                self.controller.credential(user, scram)
             }
         }
 
@@ -56,12 +84,12 @@ macro_rules! dispatch_table {
             }
         })*
 
-        impl Serve<Forward> for ControllerSession {
-            fn serve(&mut self, forward: Forward, responder: Responder<Forward>) -> Outcome {
+        impl ControllerSession {
+            fn route_forwarded(&self, forward: Forward, origin: Origin) -> BoxFuture<'static, ForwardReply> {
                 $(if forward.api_key == <$admin>::API.key {
-                    return self.serve_forwarded::<$admin>(forward, responder);
+                    return Box::pin(self.controller.clone().serve_forwarded::<$admin>(forward, origin));
                 })*
-                responder.now(&admin::failure(ErrorCode::UNSUPPORTED_VERSION))
+                Box::pin(async { admin::failure(ErrorCode::UNSUPPORTED_VERSION) })
             }
         }
     };
@@ -78,7 +106,10 @@ protocol::with_forwarded_apis!(dispatch_table! {
         AllocateProducerIds,
         DescribeConfigsRequest,
         ListConfigResourcesRequest,
-        DescribeClusterRequest;
+        DescribeClusterRequest,
+        AclFilter,
+        DescribeUsersRequest,
+        DescribeQuotasRequest;
     quorum:
         AppendEntries,
         PreVote,
@@ -95,7 +126,14 @@ protocol::with_forwarded_apis!(dispatch_table! {
 
 impl ControllerSession {
     pub(crate) fn new(controller: Arc<Controller>) -> Self {
-        Self { voter: controller.quorum.session(), controller, lifeline_of: None }
+        let (sender, client_id) = Default::default();
+        Self {
+            voter: controller.quorum.session(),
+            controller,
+            lifeline_of: None,
+            sender,
+            client_id,
+        }
     }
 
     /// Answers with what `work` returns, or with `deposed` unless this controller is and stays active.

@@ -12,6 +12,7 @@ use tokio::time::timeout;
 use super::admin::Administer;
 use crate::Controller;
 use crate::active::{Active, Deposed};
+use crate::decide::VoterFeatures;
 
 const VOTER_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -22,14 +23,7 @@ impl Administer for UpdateFeaturesRequest {
         controller: Arc<Controller>,
         active: Arc<Active>,
     ) -> Result<UpdateFeaturesReply, Deposed> {
-        let (host, identity) = (&controller.host, &controller.identity);
-        let asked = controller.quorum.voters().into_iter().map(|voter| async move {
-            let greeted =
-                timeout(VOTER_PATIENCE, Connection::open(host, identity, voter.id, &voter.address))
-                    .await;
-            (voter.id, greeted.ok().and_then(Result::ok).map(|connection| connection.peer.features))
-        });
-        let voters = join_all(asked).await;
+        let voters = controller.ask_voters_features().await;
         let decided = active.decide_alone(move |draft| {
             let outcome = draft.update_features(&self, &voters);
             let results = self
@@ -43,5 +37,18 @@ impl Administer for UpdateFeaturesRequest {
             }
         });
         Ok(decided.await?.0)
+    }
+}
+
+impl Controller {
+    pub(super) async fn ask_voters_features(&self) -> VoterFeatures {
+        let (host, identity) = (&self.host, &self.identity);
+        let asked = self.quorum.voters().into_iter().map(|voter| async move {
+            let greeted =
+                timeout(VOTER_PATIENCE, Connection::open(host, identity, voter.id, &voter.address))
+                    .await;
+            (voter.id, greeted.ok().and_then(Result::ok).map(|connection| connection.peer.features))
+        });
+        join_all(asked).await
     }
 }

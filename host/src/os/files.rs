@@ -18,6 +18,14 @@ impl FileSystem for OsFiles {
         Ok(Arc::new(OsFile(Arc::new(file))))
     }
 
+    fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
+        // A device or a pipe might never end.
+        match fs::metadata(path)?.is_file() {
+            true => fs::read(path),
+            false => Err(io::Error::other("it is not a regular file")),
+        }
+    }
+
     fn create_dir_all(&self, path: &Path) -> io::Result<()> {
         fs::create_dir_all(path)
     }

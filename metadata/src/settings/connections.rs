@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::key::Key;
+use super::security::is_for_listeners;
 use super::{Layers, NodeConfig, Overrides};
 
 const COUNT: &str = "max.connections";
@@ -59,7 +60,7 @@ impl NodeConfig {
 
 /// Why `name` has no effect, if it sets for one listener what cannot be set so.
 pub(super) fn idle_prefix(name: &str, key: &Key) -> Option<&'static str> {
-    (name != key.name && ![COUNT, RATE].contains(&key.name))
+    (name != key.name && ![COUNT, RATE].contains(&key.name) && !is_for_listeners(key.name))
         .then_some("all listeners share one set of settings")
 }
 

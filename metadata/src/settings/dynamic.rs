@@ -10,7 +10,7 @@ use super::groups::ASSIGNMENT_INTERVAL;
 use super::key::{Kind, Support, items};
 use super::report::shown;
 use super::table::{self, BROKER, TOPIC};
-use super::{Layers, Overrides, cleaner, connections};
+use super::{Layers, Overrides, cleaner, connections, security};
 
 const LEADER_RATE: &str = "leader.replication.throttled.rate";
 const FOLLOWER_RATE: &str = "follower.replication.throttled.rate";
@@ -52,9 +52,10 @@ pub fn check_broker_overrides(overrides: &Overrides) -> Result<Vec<String>, Refu
         let is_read_once = matches!(key.support, Support::Honoured(_))
             && ![LEADER_RATE, FOLLOWER_RATE, PRODUCER_EXPIRY].contains(&key.name)
             && key.name != ASSIGNMENT_INTERVAL
+            && !security::STORE_KEYS.contains(&key.name)
             && !cleaner::KEYS.contains(&key.name)
             && !connections::KEYS.contains(&key.name);
-        // The metadata log is no place for a secret that nothing uses.
+        // The metadata log is no place for a secret.
         if !key.dynamic || is_read_once || key.kind == Kind::Password {
             let why = format!(
                 "{name} cannot be changed while a node runs: set it in the node's file, and restart."

@@ -161,7 +161,8 @@ impl Key {
             (_, Valid::Fraction(most)) => format!("a number from 0 to {most}"),
             (Kind::List, Valid::OneOf(words)) => format!("a list out of {}", words.join(", ")),
             (_, Valid::OneOf(words) | Valid::OneOfAnyCase(words)) => {
-                format!("one of {}", words.join(", "))
+                let named = words.iter().copied().filter(|word| !word.is_empty());
+                format!("one of {}", Vec::from_iter(named).join(", "))
             }
             (Kind::Boolean, _) => "true or false".into(),
             (Kind::Short | Kind::Int | Kind::Long, _) => match self.bounds() {

@@ -8,7 +8,7 @@ use protocol::node::AdvertisedListener;
 
 use super::key::items;
 use super::report::shown;
-use super::{Settings, SettingsError};
+use super::{Protocol, Settings, SettingsError};
 
 const LISTENERS: &str = "listeners";
 const ADVERTISED: &str = "advertised.listeners";
@@ -106,7 +106,7 @@ impl<'a> Listeners<'a> {
 
     fn inter_broker_name(&self) -> Result<String, SettingsError> {
         match self.settings.text(INTER_BROKER_NAME) {
-            "" => Ok(PLAINTEXT.to_owned()),
+            "" => Ok(self.settings.text("security.inter.broker.protocol").to_owned()),
             _ if self.settings.is_explicit("security.inter.broker.protocol") => {
                 let cause = "security.inter.broker.protocol is set as well";
                 Err(self.settings.error(INTER_BROKER_NAME, cause, "set only one of them"))
@@ -122,28 +122,19 @@ impl<'a> Listeners<'a> {
     fn check_protocols(&self) -> Result<(), SettingsError> {
         let settings = self.settings;
         let protocols = self.protocols()?;
-        let bound = self.bound.iter().map(|listener| (LISTENERS, &listener.name));
-        let announced = self.announced.iter().map(|listener| (ADVERTISED, &listener.name));
-        let dialled = self.controller_names.iter().map(|name| (CONTROLLER_NAMES, name));
-        for (key, name) in bound.chain(announced).chain(dialled) {
-            match (protocols.get(name).map(String::as_str), shown(name)) {
-                (Some(PLAINTEXT), _) => {}
-                (Some(protocol), name) => {
-                    let cause = format!("{name} uses {protocol}, but there is no TLS or SASL yet");
-                    let cure = "remove that listener, or make it PLAINTEXT on a trusted network";
-                    return Err(settings.error(key, cause, cure));
-                }
-                (None, name) => {
-                    let cause = format!("the listener {name} has no protocol");
-                    let cure = format!("list every listener here, this one as {name}:PLAINTEXT");
-                    return Err(settings.error(PROTOCOL_MAP, cause, cure));
-                }
+        let listed = self.bound.iter().chain(&self.announced).map(|listener| &listener.name);
+        for name in listed.chain(&self.controller_names) {
+            if !protocols.contains_key(name) {
+                let name = shown(name);
+                let cause = format!("the listener {name} has no protocol");
+                let cure = format!("list every listener here, this one as {name}:PLAINTEXT");
+                return Err(settings.error(PROTOCOL_MAP, cause, cure));
             }
         }
         Ok(())
     }
 
-    fn protocols(&self) -> Result<BTreeMap<String, String>, SettingsError> {
+    pub fn protocols(&self) -> Result<BTreeMap<String, Protocol>, SettingsError> {
         let settings = self.settings;
         let mut protocols = BTreeMap::new();
         for entry in items(settings.text(PROTOCOL_MAP)) {
@@ -159,12 +150,19 @@ impl<'a> Listeners<'a> {
                 return Err(settings.error(PROTOCOL_MAP, cause, "keep one"));
             }
         }
-        if !settings.is_explicit(PROTOCOL_MAP) {
+        // As in Kafka, nothing is assumed on a node that has a secured listener.
+        let is_secured = |name: &String| PROTOCOLS[1..].contains(&&**name);
+        let mut names = self.bound.iter().map(|it| &it.name).chain(&self.controller_names);
+        if !settings.is_explicit(PROTOCOL_MAP) && !names.any(is_secured) {
             for name in &self.controller_names {
                 protocols.entry(name.clone()).or_insert_with(|| PLAINTEXT.to_owned());
             }
         }
-        Ok(protocols)
+        let protocol = |it: String| Protocol {
+            has_tls: it.ends_with("SSL"),
+            has_sasl: it.starts_with("SASL"),
+        };
+        Ok(protocols.into_iter().map(|(name, it)| (name, protocol(it))).collect())
     }
 
     /// Like Kafka, lets two listeners share a port only on an IPv4 and an IPv6 address.

@@ -11,7 +11,7 @@ use super::key::items;
 use super::listeners::Listeners;
 use super::report::shown;
 use super::voters::voters;
-use super::{Discovery, Listener, Settings, SettingsError, Voter};
+use super::{Discovery, Listener, SecurityConfig, Settings, SettingsError, Voter};
 
 #[derive(Clone, Debug)]
 pub struct NodeConfig {
@@ -22,6 +22,7 @@ pub struct NodeConfig {
     pub rack: Option<String>,
 
     pub listeners: Vec<Listener>,
+    pub security: SecurityConfig,
     /// Broker listeners only, that for other brokers first. An empty host is the machine's name.
     pub advertised: Vec<AdvertisedListener>,
     /// Empty if they are to be found through `discovery`.
@@ -99,6 +100,7 @@ impl NodeConfig {
             advertised: if is_broker { listeners.advertised()? } else { Vec::new() },
             voters: voters(&settings, node_id, is_controller, &listeners.quorum_addresses())?,
             discovery: Discovery::new(&settings, &listeners.quorum_addresses())?,
+            security: SecurityConfig::new(&settings, listeners.protocols()?)?,
             listeners: listeners.bound,
             log_dirs,
             metadata_log_dir,
@@ -202,7 +204,7 @@ impl Settings {
         self.value(name)?.parse().ok()
     }
 
-    fn get<T: FromStr>(&self, name: &'static str) -> T {
+    pub(super) fn get<T: FromStr>(&self, name: &'static str) -> T {
         self.optional(name).expect("the table gives this key a default, and a range that fits")
     }
 }

@@ -4,6 +4,9 @@ use crate::{BrokerId, ErrorCode, api, messages};
 
 api!(FindCoordinator = 10: FindCoordinatorRequest => FindCoordinatorReply, in 0..=6, flexible from 3);
 
+pub const GROUP_KEY: i8 = 0;
+pub const TRANSACTION_KEY: i8 = 1;
+
 messages! {
     FindCoordinatorRequest {
         key: String, in ..=3;

@@ -1,5 +1,6 @@
 //! Kafka's requests and replies, in the versions that Kafka 4.4 serves.
 
+mod acls;
 mod classic_groups;
 mod cluster;
 mod commits;
@@ -9,14 +10,17 @@ mod coordinator;
 mod features;
 mod fetch;
 mod groups;
+mod logins;
 mod logs;
 mod moves;
 mod offsets;
 mod produce;
 mod quorum;
+mod quotas;
 mod topics;
 mod transactions;
 
+pub use acls::*;
 pub use classic_groups::*;
 pub use cluster::*;
 pub use commits::*;
@@ -26,11 +30,13 @@ pub use coordinator::*;
 pub use features::*;
 pub use fetch::*;
 pub use groups::*;
+pub use logins::*;
 pub use logs::*;
 pub use moves::*;
 pub use offsets::*;
 pub use produce::*;
 pub use quorum::*;
+pub use quotas::*;
 pub use topics::*;
 pub use transactions::*;
 

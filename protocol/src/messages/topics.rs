@@ -58,6 +58,8 @@ messages! {
         partitions: i32, in 5.., or -1;
         replication_factor: i16, in 5.., or -1;
         configs: Option<Vec<CreatedConfig>>, in 5.., or Some(Vec::new());
+        /// Why the three fields before are left out.
+        config_error: ErrorCode, in 5.., tag 0;
     }
     CreatedConfig {
         name: String;

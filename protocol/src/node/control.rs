@@ -16,6 +16,7 @@ api!(AlterPartition = 30014: AlterPartition => AlterPartitionReply, in 0..=0, fl
 api!(AllocateProducerIds = 30015: AllocateProducerIds => ProducerIdBlock, in 0..=0, flexible from 0);
 api!(Forward = 30016: Forward => ForwardReply, in 0..=0, flexible from 0);
 api!(Resign = 30017: Resign => ResignReply, in 0..=0, flexible from 0);
+api!(ForwardFor = 30018: ForwardFor => ForwardReply, in 0..=0, flexible from 0);
 
 messages! {
     /// A long poll that a broker keeps open at every voter, to hear of a new active controller
@@ -141,11 +142,21 @@ messages! {
         count: i64;
     }
 
-    /// A client's request that only the active controller can answer.
+    /// A client's request that only the active controller can answer. Its sender is anonymous.
     Forward {
         api_key: i16;
         api_version: i16;
         body: Bytes;
+    }
+    /// The same where it matters who sent it.
+    ForwardFor {
+        /// Null for a request of the broker's own.
+        principal: Option<String>;
+        address: String;
+        client_id: String;
+        /// The broker has an authorizer, so a controller without one must not carry it out.
+        is_guarded: bool;
+        request: Forward;
     }
     ForwardReply {
         error: ErrorCode;

@@ -4,7 +4,7 @@ use std::io;
 
 use bytes::Bytes;
 use protocol::messages::ApiVersionsRequest;
-use protocol::node::{Forward, Hello, is_node_api};
+use protocol::node::{Forward, ForwardFor, Hello, is_node_api};
 use protocol::wire::{DecodeError, MAX_ELEMENTS};
 use protocol::{Api, Request, RequestHeader};
 
@@ -21,7 +21,7 @@ const MAX_INLINE_FORWARDED_BYTES: usize = 64 << 10;
 const MAX_GREETING_BYTES: usize = 128 << 10;
 /// What a waiting request is taken to hold for each element: its entry, and that of the reply.
 const HELD_BYTES_PER_ELEMENT: usize = 256;
-const PRESENT: &str = "the session is back before the next request";
+pub(super) const PRESENT: &str = "the session is back before the next request";
 
 impl<S: Session> Served<S> {
     /// The outcome, and the memory that it is taken to hold.
@@ -31,7 +31,10 @@ impl<S: Session> Served<S> {
     ) -> io::Result<(Outcome, usize)> {
         let closed = |why: String| Ok((Outcome::Now(Answer::Close(why)), 0));
         if let Ok(frame) = &frame {
-            self.session.as_mut().expect(PRESENT).glimpse(frame);
+            if let Some(outcome) = self.attend_to_login(frame) {
+                return Ok((outcome, 0));
+            }
+            self.session().glimpse(frame);
         }
         let (header, rest) = match frame.map(RequestHeader::parse) {
             Ok(Ok(request)) => request,
@@ -40,9 +43,9 @@ impl<S: Session> Served<S> {
         };
         if !is_node_api(header.key) {
             if !std::mem::replace(&mut self.has_kept_pace, true) && !self.pass.is_node() {
-                self.await_turn(header.key).await;
+                self.await_turn(header.key).await?;
             }
-            if let Some(ready) = self.session.as_mut().expect(PRESENT).hold_clients()
+            if let Some(ready) = self.session().hold_clients()
                 && !ready.await
             {
                 return Err(io::Error::other("this node is not ready for clients"));
@@ -90,13 +93,19 @@ impl<S: Session> Served<S> {
     }
 
     fn greet(&mut self, header: RequestHeader, rest: Bytes) -> Result<Outcome, DecodeError> {
-        let identity = &self.server.identity;
+        let (identity, session) = (&self.server.identity, self.session.as_ref().expect(PRESENT));
         if header.key != Hello::API.key {
-            return versions::answer(self.session.as_ref().expect(PRESENT), identity, header, rest);
+            return versions::answer(session, identity, header, rest);
         }
         self.is_node = !identity.is_foreign(header.body::<Hello>(rest)?.cluster_id.as_deref());
-        if self.is_node {
+        if self.is_node && session.admits_node() {
             self.pass.become_node();
+        } else if self.pass.is_guest()
+            && let Err(why) = self.pass.take_seat()
+        {
+            return Ok(
+                self.reply_and_close(Responder::<Hello>::to(header).answer(&identity.hello()), why)
+            );
         }
         Ok(Responder::<Hello>::to(header).now(&identity.hello()))
     }
@@ -105,7 +114,7 @@ impl<S: Session> Served<S> {
         let (handle, session) = (route.handle, self.session.as_mut().expect(PRESENT));
         let is_crowded = self.server.backlog.is_crowded();
         let call = Call { header, max_elements: MAX_ELEMENTS, is_crowded };
-        let is_forwarded = header.key == Forward::API.key;
+        let is_forwarded = [Forward::API.key, ForwardFor::API.key].contains(&header.key);
         let is_clients = is_forwarded || !is_node_api(header.key);
         let Some(aside) = self.server.aside.as_ref().filter(|_| is_clients) else {
             return handle(session, call, rest);

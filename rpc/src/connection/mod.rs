@@ -1,6 +1,7 @@
 //! One served connection: read, handle, and reply in order.
 
 mod dispatch;
+mod login;
 mod reading;
 
 use std::collections::VecDeque;
@@ -12,14 +13,17 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use host::net::Stream;
+use protocol::Sender;
 use tokio::task::yield_now;
 use tokio::time::{Instant, Sleep, sleep};
+
+use login::Visit;
 
 use crate::backlog::Share;
 use crate::frames::{Inbox, Outbox};
 use crate::intake::Loan;
 use crate::seats::Pass;
-use crate::{Answer, Limits, Outcome, Server, Session};
+use crate::{Answer, Gate, Limits, Outcome, Server, Session};
 
 /// Beyond any of these, the connection's requests wait in its socket.
 const MAX_UNANSWERED: usize = 256;
@@ -38,6 +42,8 @@ pub(crate) struct Served<S> {
     session: Option<S>,
     server: Arc<Server>,
     limits: Limits,
+    /// On a listener with SASL.
+    visit: Option<Box<Visit>>,
     inbox: Inbox,
     loan: Loan,
     outbox: Outbox,
@@ -90,6 +96,7 @@ impl<S: Session> Served<S> {
             share: Share::new(server.backlog.clone()),
             server,
             limits,
+            visit: None,
             inbox: Inbox::new(limits.max_request_bytes),
             loan: Loan::default(),
             outbox: Outbox::default(),
@@ -108,13 +115,26 @@ impl<S: Session> Served<S> {
         }
     }
 
-    pub async fn run(&mut self) -> io::Result<()> {
-        self.await_admission().await?;
+    pub async fn run(&mut self, gate: Option<Arc<Gate>>) -> io::Result<()> {
+        let anonymous = Sender::anonymous(self.pass.address());
+        self.session().meet(anonymous);
+        match gate {
+            Some(gate) if !Box::pin(self.pass_gate(&gate)).await? => return Ok(()),
+            Some(_) => {}
+            None => self.await_admission().await?,
+        }
+        self.converse(false).await.map(drop)
+    }
+
+    /// False when the connection is finished. One that `is_entering` stops with true once it is in.
+    async fn converse(&mut self, is_entering: bool) -> io::Result<bool> {
         let mut nap = pin!(sleep(self.nap_length()));
         loop {
-            while self.takes_requests()
-                && let Some(frame) = self.inbox.take_frame().transpose()
-            {
+            while self.takes_requests() {
+                if is_entering && self.has_entered()? {
+                    return Ok(true);
+                }
+                let Some(frame) = self.inbox.take_frame().transpose() else { break };
                 if self.has_had_its_turn() {
                     yield_now().await;
                 }
@@ -122,11 +142,22 @@ impl<S: Session> Served<S> {
                 self.unanswered.push_back((outcome, held_bytes));
                 self.unanswered_bytes += held_bytes;
                 self.end_frame();
+                if let Some(pause) = self.session().pause() {
+                    let silence = async {
+                        pause.await;
+                        Answer::Silence
+                    };
+                    self.unanswered.push_back((Outcome::Later(Box::pin(silence)), 0));
+                }
             }
             if !poll_fn(|context| self.poll_progress(context, nap.as_mut())).await? {
-                return self.closing.take().map_or(Ok(()), |why| Err(refusal(why)));
+                return self.closing.take().map_or(Ok(false), |why| Err(refusal(why)));
             }
         }
+    }
+
+    fn session(&mut self) -> &mut S {
+        self.session.as_mut().expect(dispatch::PRESENT)
     }
 
     fn takes_requests(&self) -> bool {
@@ -174,7 +205,7 @@ impl<S: Session> Served<S> {
             if has_frame && self.takes_requests() {
                 return Poll::Ready(Ok(true));
             }
-            let is_answered = self.unanswered.is_empty() && self.outbox.unsent_bytes() == 0;
+            let is_answered = self.unanswered.is_empty() && self.outbox.is_empty();
             if is_answered && (self.hung_up || self.closing.is_some()) {
                 return Poll::Ready(Ok(false));
             }

@@ -59,15 +59,16 @@ impl<S: Session> Served<S> {
     /// Holds back a client's first request, of API `key`. One that has asked only for the versions
     /// and hung up leaves the line. Clients that time out and dial again would else lengthen it
     /// faster than it moves, until none got through.
-    pub(super) async fn await_turn(&mut self, key: i16) {
+    pub(super) async fn await_turn(&mut self, key: i16) -> io::Result<()> {
         let Self { inbox, stream, pass, hung_up, .. } = self;
         let has_only_greeted = key == ApiVersionsRequest::API.key && !inbox.is_within_frame();
         let has_more = poll_fn(|context| inbox.poll_fill(context, &mut **stream));
         tokio::select! {
             biased;
-            () = pass.keep_pace() => {}
+            paced = pass.keep_pace() => paced.map_err(refusal)?,
             Ok(false) | Err(_) = has_more, if has_only_greeted => *hung_up = true,
         }
+        Ok(())
     }
 
     /// Reads once, if there is memory for it.
@@ -157,7 +158,7 @@ impl<S: Session> Served<S> {
     }
 }
 
-fn is_hello(frame: &[u8], identity: &Identity) -> bool {
+pub(super) fn is_hello(frame: &[u8], identity: &Identity) -> bool {
     let Ok((header, rest)) = RequestHeader::parse(Bytes::copy_from_slice(frame)) else {
         return false;
     };

@@ -15,7 +15,7 @@ pub fn run(input: &[u8]) -> bool {
     let sample = &SAMPLES[usize::from(api) % SAMPLES.len()];
     let version = sample.api.oldest + i16::from(version) % sample.bodies.len() as i16;
     let body = Bytes::copy_from_slice(body);
-    (sample.is_reply)(version, body.clone());
+    (sample.show_reply)(version, body.clone());
     sample.decoders[usize::from(direction % 2)](version, body)
 }
 

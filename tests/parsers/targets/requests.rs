@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 use broker::BrokerSession;
 use controller::ControllerSession;
 use protocol::messages::{
-    ApiVersionsRequest, MetadataRequest, ProduceRequest, UnregisterBrokerRequest,
+    ApiVersionsRequest, MetadataRequest, ProduceRequest, SaslAuthenticateRequest,
+    SaslHandshakeRequest, UnregisterBrokerRequest,
 };
 use protocol::node::{HandOver, Hello, PreVote, SurveyLogs, is_node_api};
 use protocol::{Api, Request};
@@ -22,7 +23,12 @@ pub const MARK: [u8; 3] = *b"\xfe\xed\n";
 
 /// Every row of both dispatch tables, with its port.
 static ROUTES: LazyLock<Vec<(u16, Api)>> = LazyLock::new(|| {
-    let unlisted = [ApiVersionsRequest::API, Hello::API];
+    let unlisted = [
+        ApiVersionsRequest::API,
+        Hello::API,
+        SaslHandshakeRequest::API,
+        SaslAuthenticateRequest::API,
+    ];
     let brokers = BrokerSession::ROUTES.iter().map(|route| route.api()).chain(unlisted);
     let controllers = ControllerSession::ROUTES.iter().map(|route| route.api()).chain(unlisted);
     brokers
@@ -78,7 +84,7 @@ async fn send(client: &Client, port: u16, api: Api, version: i16, mut body: Vec<
     let Some(reply) = client.send(port, api, version, &body).await else { return false };
     let sample = SAMPLES.iter().find(|sample| sample.api == api);
     assert!(
-        sample.is_none_or(|it| (it.is_reply)(version, reply)),
+        sample.is_none_or(|it| (it.show_reply)(version, reply).is_some()),
         "a malformed {} reply",
         api.name
     );

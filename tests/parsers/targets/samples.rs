@@ -40,17 +40,20 @@ pub struct Sample {
     pub bodies: Vec<[Bytes; 2]>,
     /// For a request and for a reply: whether the bytes decode.
     pub decoders: [fn(i16, Bytes) -> bool; 2],
-    pub is_reply: fn(i16, Bytes) -> bool,
+    /// A reply's frame in words, unless it is malformed.
+    pub show_reply: fn(i16, Bytes) -> Option<String>,
 }
 
-fn sample<R: Request<Reply: Default>>(request: R) -> Sample {
+fn sample<R: Request<Reply: Default + std::fmt::Debug>>(request: R) -> Sample {
     let bodies =
         |version| [R::API.encode(version, &request), R::API.encode(version, &R::Reply::default())];
     Sample {
         api: R::API,
         bodies: (R::API.oldest..=R::API.newest).map(bodies).collect(),
         decoders: [decodes::<R, R>, decodes::<R, R::Reply>],
-        is_reply: |version, frame| decode_reply::<R>(frame, version).is_ok(),
+        show_reply: |version, frame| {
+            Some(format!("{:?}", decode_reply::<R>(frame, version).ok()?.1))
+        },
     }
 }
 
@@ -114,10 +117,18 @@ pub fn create_topics() -> CreateTopicsRequest {
 }
 
 pub fn all() -> Vec<Sample> {
-    [of_clients(), of_operators(), of_brokers(), of_voters(), of_groups(), of_transactions()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        of_clients(),
+        of_operators(),
+        of_brokers(),
+        of_voters(),
+        of_groups(),
+        of_transactions(),
+        of_security(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 fn of_clients() -> Vec<Sample> {
@@ -218,6 +229,8 @@ fn of_brokers() -> Vec<Sample> {
     let (isr, partition_epoch) = (vec![IsrMember { id, epoch }], PartitionEpoch(6));
     let proposals = vec![with!(IsrProposal { partition, leader_epoch, partition_epoch, isr })];
     let (api_key, api_version) = (CreateTopicsRequest::API.key, CreateTopicsRequest::API.newest);
+    let body = CreateTopicsRequest::API.encode(api_version, &create_topics());
+    let forward = Forward { api_key, api_version, body };
     vec![
         sample(with!(Hello { node_id: OTHER, features: protocol::features::supported() })),
         sample(with!(ReplicaFetch {
@@ -248,11 +261,12 @@ fn of_brokers() -> Vec<Sample> {
             resignations: vec![Resignation { partition, is_offline: false }],
         }),
         sample(AllocateProducerIds { id, epoch }),
-        sample(Forward {
-            api_key,
-            api_version,
-            body: CreateTopicsRequest::API.encode(api_version, &create_topics()),
-        }),
+        sample(forward.clone()),
+        sample(with!(ForwardFor {
+            principal: Some("User:admin".into()),
+            address: HOST.into(),
+            request: forward
+        })),
     ]
 }
 
@@ -361,5 +375,30 @@ fn of_transactions() -> Vec<Sample> {
         })),
         sample(with!(Enlist { transactional_id: text(), partitions: partitions() })),
         sample(with!(PlaceMarkers { producer_id: 7, partitions: partitions() })),
+    ]
+}
+
+fn of_security() -> Vec<Sample> {
+    let (name, principal, host) = (|| "user".to_owned(), "User:*".into(), "10.0.0.0/8".into());
+    let acl =
+        Acl { kind: 2, name: "p".into(), pattern: 4, principal, host, operation: 2, permission: 3 };
+    let (salt, salted_password) = ("salt".into(), vec![1; 32].into());
+    let upsertions =
+        vec![NewCredential { name: name(), mechanism: 1, iterations: 4096, salt, salted_password }];
+    let deletions = vec![DoomedCredential { name: "node".into(), mechanism: 1 }];
+    let edits = vec![with!(QuotaEdit { key: "producer_byte_rate".into(), value: 1e9 })];
+    let entity = vec![EntityPart { kind: name(), name: None }];
+    vec![
+        sample(SaslHandshakeRequest { mechanism: "PLAIN".into() }),
+        sample(SaslAuthenticateRequest { token: "\0user\0password".into() }),
+        sample(CreateAclsRequest { acls: vec![acl] }),
+        sample(with!(AclFilter { name: Some("packed".into()), pattern: 2 })),
+        sample(DeleteAclsRequest { filters: vec![AclFilter::default()] }),
+        sample(AlterUsersRequest { deletions, upsertions }),
+        sample(DescribeUsersRequest { users: Some(vec![UserName { name: name() }]) }),
+        sample(with!(AlterQuotasRequest { entries: vec![AlteredQuotas { entity, edits }] })),
+        sample(with!(DescribeQuotasRequest {
+            components: vec![with!(QuotaComponent { kind: name(), match_type: MATCH_ANY })]
+        })),
     ]
 }

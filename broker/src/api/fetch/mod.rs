@@ -31,13 +31,34 @@ impl Serve<FetchRequest> for BrokerSession {
         if responder.is_crowded() {
             request.max_bytes = request.max_bytes.min(CROWDED_MAX_BYTES);
         }
-        let uses_ids = version >= FIRST_VERSION_WITH_IDS;
-        match broker.fetch_sessions.open(&request, uses_ids, &broker.host, &mut self.fetched) {
-            Ok(session) => responder.later(
-                Round::new(broker, self.listener.clone(), &request, version, session)
-                    .run(self.alarm.clone()),
-            ),
-            Err(error) => responder.now(&FetchReply { error, ..Default::default() }),
+        let usage = self.usage().filter(|it| it.fetched.is_some()).cloned();
+        if let Some(meter) = usage.as_ref().and_then(|it| it.fetched.as_ref()) {
+            request.max_bytes = request.max_bytes.min(meter.per_window().max(1.0) as i32);
         }
+        // Its other connections have used the quota up. As in Kafka, it gets nothing but the pause.
+        let is_throttled = usage.as_ref().is_some_and(|it| it.charge(&it.fetched, 0));
+        if is_throttled && request.session_epoch <= 0 {
+            return responder.now(&FetchReply::default());
+        }
+        let uses_ids = version >= FIRST_VERSION_WITH_IDS;
+        let opened =
+            match broker.fetch_sessions.open(&request, uses_ids, &broker.host, &mut self.fetched) {
+                Ok(opened) if is_throttled => {
+                    return responder
+                        .now(&FetchReply { session_id: opened.id, ..Default::default() });
+                }
+                Ok(opened) => opened,
+                Err(error) => return responder.now(&FetchReply { error, ..Default::default() }),
+            };
+        let round = Round::new(broker, self.listener.clone(), &request, version, opened);
+        let (round, alarm) = (round.read_by(self.restricted_sender()), self.alarm.clone());
+        responder.later(async move {
+            let reply = round.run(alarm).await;
+            if let Some(usage) = usage {
+                let partitions = reply.topics.iter().flat_map(|topic| &topic.partitions);
+                usage.charge(&usage.fetched, partitions.map(|it| it.records.len()).sum());
+            }
+            reply
+        })
     }
 }

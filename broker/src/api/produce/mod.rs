@@ -74,6 +74,9 @@ impl Serve<ProduceRequest> for BrokerSession {
         mut request: ProduceRequest,
         responder: Responder<ProduceRequest>,
     ) -> Outcome {
+        if let Some(usage) = self.usage() {
+            usage.charge(&usage.produced, self.frame_bytes);
+        }
         let patience = millis(request.timeout_ms);
         let mut production = Production {
             broker: self.broker.clone(),

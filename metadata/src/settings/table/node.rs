@@ -83,7 +83,7 @@ pub(super) static KEYS: &[Key] = &[
     key("leader.replication.throttled.rate", Long,
         Honoured("Bytes a second that a broker's throttled leaders send to followers outside the ISR.")).or(MAX_LONG).min(0).dynamic().unlisted(),
     key("listener.security.protocol.map", Text,
-        Honoured("The protocol of each listener, as `NAME:PROTOCOL`. Every listener in use must be `PLAINTEXT`.")).or("SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT").dynamic(),
+        Honoured("The protocol of each listener, as `NAME:PROTOCOL`. Each is PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL.")).or("SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT").dynamic(),
     key("listeners", List,
         Honoured("Where to accept connections, each as `NAME://host:port`. An empty host means every interface.")).or("PLAINTEXT://:9092").dynamic(),
     key("max.incremental.fetch.session.cache.slots", Int,

@@ -3,8 +3,8 @@
 pub(super) use crate::settings::key::Kind::{
     Boolean, Class, Double, Int, List, Long, Password, Short, Text,
 };
-use crate::settings::key::Support::{self, NoEffect, Refused};
-pub(super) use crate::settings::key::Support::{Honoured, TopicDefault};
+use crate::settings::key::Support::{self, Refused};
+pub(super) use crate::settings::key::Support::{Honoured, NoEffect, TopicDefault};
 pub(super) use crate::settings::key::Valid::{
     Fraction, GzipLevel, HostCounts, OneOf, OneOfAnyCase, Replicas,
 };
@@ -13,6 +13,8 @@ pub(super) use crate::settings::key::{Key, key};
 pub(super) const MAX_INT: &str = "2147483647";
 pub(super) const MAX_LONG: &str = "9223372036854775807";
 
+pub(super) const ASSERTIONS: Support =
+    NoEffect("a node asks for its token with an id and a secret");
 pub(super) const ASSIGNORS: Support = NoEffect("an assignor runs where it is needed");
 pub(super) const CLEANER_BUFFERS: Support =
     NoEffect("compaction sorts keys without a hash table, and sizes its reads itself");
@@ -28,34 +30,32 @@ pub(super) const FOLLOWERS: Support = NoEffect(
 pub(super) const GROUP_BUFFERS: Support =
     NoEffect("a group's records are appended at once, and replicated together");
 pub(super) const GROWTH: Support = NoEffect("segments and indexes grow as they fill");
+pub(super) const JAVA_SECURITY: Support =
+    NoEffect("Java classes cannot be loaded, and a listener that needs one stops start-up");
+pub(super) const KERBEROS: Support =
+    NoEffect("there is no GSSAPI, and a listener that offers it stops start-up");
 pub(super) const LZ4: Support = NoEffect("lz4 is written at one level");
 pub(super) const METRICS: Support = NoEffect("Kafka's metrics and their reporters do not exist");
+pub(super) const OWN_TOKENS: Support =
+    NoEffect("a node gets a new token when it next dials after half of the last one's time");
 pub(super) const PATTERNS: Support = NoEffect("a pattern is matched as soon as topics change");
 pub(super) const PURGATORY: Support =
     NoEffect("a waiting request is forgotten as soon as it is answered");
 pub(super) const QUORUM: Support =
     NoEffect("the quorum paces its messages and trims its log by itself");
-pub(super) const QUOTAS: Support = NoEffect("there are no quotas yet");
 pub(super) const REASSIGNMENT: Support =
     NoEffect("replicas are not moved between directories, and throttles need no windows");
 pub(super) const REMOTE_STORAGE: Support = NoEffect("there is no remote storage");
 pub(super) const REMOVED: Support = NoEffect("Kafka 4 has no such setting any more");
-pub(super) const SECURITY: Support = NoEffect("there is no TLS, SASL or authorization yet");
+pub(super) const RENEWALS: Support = NoEffect("a new certificate may have any names");
 pub(super) const SHARE_GROUPS: Support = NoEffect("there are no share groups");
 pub(super) const STREAMS_GROUPS: Support = NoEffect("there are no streams groups");
 pub(super) const THREADS: Support =
     NoEffect("there is no request queue, and no pool of threads to size");
 pub(super) const TIMERS: Support = NoEffect("this timer is not adjustable");
+pub(super) const TOKENS: Support = NoEffect("there are no delegation tokens");
 pub(super) const UNSTABLE: Support = NoEffect("there are no unstable versions to turn on");
 
-pub(super) const NO_AUTHENTICATION: Support = Refused {
-    cause: "there is no TLS or SASL yet",
-    cure: "remove it only if the network is trusted",
-};
-pub(super) const NO_AUTHORIZER: Support = Refused {
-    cause: "there are no ACLs yet, so every client could do everything",
-    cure: "remove it only if all clients are trusted",
-};
 pub(super) const NO_JOINING: Support = Refused {
     cause: "a controller does not make itself a voter",
     cure: "remove it, and use kafka-metadata-quorum.sh add-controller",

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use host::BoxFuture;
+use metadata::security::{Access, Operation};
 use protocol::messages::{FetchReply, FetchRequest, FetchedPartition, READ_COMMITTED};
-use protocol::{BrokerId, ErrorCode, PartitionId};
+use protocol::{BrokerId, ErrorCode, PartitionId, Request, Sender};
 use storage::{ColdRead, Read, Slice};
 use tokio::time::Instant;
 
@@ -37,6 +38,8 @@ pub struct Round {
     nearby: Vec<BrokerId>,
     /// Only Kafka's own brokers fetch as replicas, and they never share a cluster with us.
     claims_to_be_replica: bool,
+    /// One who needs Read on each topic.
+    reader: Option<Arc<Sender>>,
 }
 
 /// One look at the partitions with news.
@@ -81,7 +84,12 @@ impl Round {
             reads_committed: request.isolation_level == READ_COMMITTED,
             claims_to_be_replica: request.replica_id.is_some()
                 || request.replica_state.id.is_some(),
+            reader: None,
         }
+    }
+
+    pub fn read_by(self, reader: Option<Arc<Sender>>) -> Self {
+        Self { reader, ..self }
     }
 
     pub async fn run(self, alarm: Alarm) -> FetchReply {
@@ -118,20 +126,40 @@ impl Round {
         }
         let mut harvest = Harvest { is_final: session.slots.len() == 0, ..Harvest::default() };
         watcher.take(slots);
-        for &slot in slots.iter() {
-            self.look_at(&view, &mut session, slot, &mut harvest);
+        let mut look = |access: Option<&Access<'_>>| {
+            slots
+                .iter()
+                .for_each(|&slot| self.look_at(&view, access, &mut session, slot, &mut harvest));
+        };
+        match &self.reader {
+            Some(reader) => {
+                self.broker.with_access(reader, true, FetchRequest::API, |it| look(Some(it)))
+            }
+            None => look(None),
         }
         Some(harvest)
     }
 
-    fn look_at(&self, view: &View, session: &mut Session, slot: usize, harvest: &mut Harvest) {
+    fn look_at(
+        &self,
+        view: &View,
+        access: Option<&Access<'_>>,
+        session: &mut Session,
+        slot: usize,
+        harvest: &mut Harvest,
+    ) {
         let Some((entry, watcher)) = session.slots.get(slot) else { return };
         let room = self
             .max_bytes
             .saturating_sub(harvest.bytes)
             .min(entry.wanted.max_bytes.max(0) as usize);
-        // The first batch is sent whatever its size, or the consumer would be stuck behind it.
-        let read = self.read(view, entry, (watcher, slot), room, harvest.bytes == 0);
+        let (id, name) = &entry.topic;
+        let read = match access.map_or(Ok(()), |it| it.require_on_topic(Operation::Read, name, *id))
+        {
+            // The first batch is sent whatever its size, or the consumer would be stuck behind it.
+            Ok(()) => self.read(view, entry, (watcher, slot), room, harvest.bytes == 0),
+            Err(code) => Err(Denial::Refuse(code)),
+        };
         let data = FetchedPartition { index: entry.wanted.index, ..Default::default() };
         let mut found = Found {
             slot,

@@ -1,5 +1,7 @@
 //! Connections to other nodes.
 
+mod enter;
+
 use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
@@ -7,12 +9,13 @@ use std::time::Duration;
 
 use host::Host;
 use host::net::Stream;
-use protocol::node::{Hello, WIRE_LEVEL};
+use protocol::node::{AdvertisedListener, Hello, WIRE_LEVEL};
 use protocol::wire::DecodeError;
 use protocol::{Address, BrokerId, Request, decode_reply, encode_request};
+use tokio::time::Instant;
 
-use crate::Identity;
 use crate::frames::{Inbox, Outbox};
+use crate::{Identity, Passage};
 
 const MAX_REPLY_BYTES: usize = i32::MAX as usize;
 
@@ -28,6 +31,8 @@ pub enum CallError {
     OtherCluster(String),
     #[error("the node there has id {0}")]
     OtherNode(BrokerId),
+    #[error("{0}")]
+    Security(String),
 }
 
 impl CallError {
@@ -42,7 +47,7 @@ impl CallError {
                 )
             }
             Self::OtherCluster(_) | Self::OtherNode(_) => true,
-            Self::TimedOut | Self::Malformed(_) => false,
+            Self::TimedOut | Self::Malformed(_) | Self::Security(_) => false,
         }
     }
 }
@@ -55,29 +60,43 @@ pub struct Connection {
     sent: i32,
     received: i32,
     version: i16,
+    /// Shortly before its login expires. Dialling again is the renewal.
+    stale_at: Option<Instant>,
     /// Who answered.
     pub peer: Hello,
 }
 
 impl Connection {
-    /// Fails unless node `id` of this cluster answers, or any of its nodes if `id` is `NONE`. The
-    /// caller sets the time limit.
+    /// Fails unless controller `id` of this cluster answers, or any of its nodes if `id` is `NONE`.
+    /// The caller sets the time limit.
     pub async fn open(
         host: &Host,
         identity: &Identity,
         id: BrokerId,
         address: &Address,
     ) -> Result<Self, CallError> {
-        let mut connection = Self {
-            stream: host.network.connect(&address.host, address.port).await?,
-            inbox: Inbox::new(MAX_REPLY_BYTES),
-            outbox: Outbox::default(),
-            sent: 0,
-            received: 0,
-            version: 0,
-            peer: Hello::default(),
+        Self::open_at(host, identity, id, &identity.passages.of_quorum, address).await
+    }
+
+    /// The same for any listener.
+    pub async fn open_at(
+        host: &Host,
+        identity: &Identity,
+        id: BrokerId,
+        listener: &str,
+        address: &Address,
+    ) -> Result<Self, CallError> {
+        // Even without the means to pass, a refusal here tells that the node is dead.
+        let stream = host.network.connect(&address.host, address.port).await?;
+        let (connection, peer) = match identity.passages.by_listener.get(listener) {
+            Some(Ok(Passage { tls: None, login: None })) | None => {
+                Self::over(stream).greet(identity).await?
+            }
+            Some(Ok(passage)) => {
+                Box::pin(Self::pass(stream, host, identity, passage, address)).await?
+            }
+            Some(Err(why)) => return Err(CallError::Security(why.clone())),
         };
-        let peer = connection.call(&identity.hello()).await?;
         if identity.is_foreign(peer.cluster_id.as_deref()) {
             return Err(CallError::OtherCluster(peer.cluster_id.unwrap_or_default()));
         }
@@ -85,6 +104,24 @@ impl Connection {
             return Err(CallError::OtherNode(peer.node_id));
         }
         Ok(Self { version: peer.wire_level.min(WIRE_LEVEL), peer, ..connection })
+    }
+
+    fn over(stream: Box<dyn Stream>) -> Self {
+        Self {
+            stream,
+            inbox: Inbox::new(MAX_REPLY_BYTES),
+            outbox: Outbox::default(),
+            sent: 0,
+            received: 0,
+            version: 0,
+            stale_at: None,
+            peer: Hello::default(),
+        }
+    }
+
+    /// Whether it takes no more calls, as its login is about to expire.
+    pub fn is_stale(&self) -> bool {
+        self.stale_at.is_some_and(|at| Instant::now() >= at)
     }
 
     /// Queues a request. It leaves while [`Self::receive`] is awaited.
@@ -95,6 +132,9 @@ impl Connection {
 
     /// The reply to the oldest request that has none. Dropping the future loses nothing.
     pub async fn receive<R: Request>(&mut self) -> Result<R::Reply, CallError> {
+        if !self.outbox.is_empty() && self.is_stale() {
+            return Err(CallError::Security("its login is due for renewal".into()));
+        }
         loop {
             let open = poll_fn(|context| {
                 let _ = self.outbox.poll_flush(context, &mut *self.stream, usize::MAX)?;
@@ -139,12 +179,24 @@ pub struct Peer {
     identity: Arc<Identity>,
     pub id: BrokerId,
     pub address: Address,
+    listener: String,
     connection: Option<Connection>,
 }
 
 impl Peer {
+    /// For a controller.
     pub fn new(host: Host, identity: Arc<Identity>, id: BrokerId, address: Address) -> Self {
-        Self { host, identity, id, address, connection: None }
+        let name = identity.passages.of_quorum.clone();
+        Self::at(host, identity, id, AdvertisedListener { name, address })
+    }
+
+    pub fn at(
+        host: Host,
+        identity: Arc<Identity>,
+        id: BrokerId,
+        AdvertisedListener { name, address }: AdvertisedListener,
+    ) -> Self {
+        Self { host, identity, id, address, listener: name, connection: None }
     }
 
     /// Sends the request once. A failure, or dropping the future, closes the connection.
@@ -154,10 +206,11 @@ impl Peer {
         patience: Duration,
     ) -> Result<R::Reply, CallError> {
         let attempt = async {
-            let mut connection = match self.connection.take() {
+            let mut connection = match self.connection.take().filter(|it| !it.is_stale()) {
                 Some(connection) => connection,
                 None => {
-                    Connection::open(&self.host, &self.identity, self.id, &self.address).await?
+                    let Self { host, identity, id, listener, address, .. } = &*self;
+                    Connection::open_at(host, identity, *id, listener, address).await?
                 }
             };
             let reply = connection.call(request).await?;
