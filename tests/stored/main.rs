@@ -10,6 +10,7 @@ mod net;
 #[allow(dead_code)]
 #[path = "../support/random.rs"]
 mod random;
+mod security;
 #[path = "../support/mod.rs"]
 mod support;
 mod transactions;
@@ -51,6 +52,7 @@ fn the_first_format_opens_whole() {
         check_producer(&cluster);
         check_groups(&client);
         transactions::check_first_use(&cluster);
+        security::check_first_use(&mut cluster);
         cluster.stop(1);
         for alarm in ["Cutting", "Rebuilding", "without its snapshot", "missing", "damage"] {
             assert_eq!(cluster.sandbox.lines_with(alarm), [""; 0]);
