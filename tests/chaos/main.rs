@@ -4,6 +4,7 @@
 #[path = "../exactly_once/mod.rs"]
 mod exactly_once;
 mod figures;
+mod fingerprint;
 #[path = "../history/mod.rs"]
 mod history;
 #[path = "../history/tests.rs"]
@@ -46,6 +47,8 @@ fn variable(name: &str) -> Option<u64> {
 
 /// The run goes on until it has had both its faults and its time.
 struct Run {
+    /// What picks its test.
+    name: &'static str,
     seed: u64,
     mix: Mix,
     least_faults: usize,
@@ -56,13 +59,14 @@ struct Run {
 }
 
 impl Run {
-    fn from_variables() -> Self {
+    fn from_variables(name: &'static str) -> Self {
         let (mix, faults) = match (variable("CHAOS_FAULTS"), variable("CHAOS_KILLS")) {
             (Some(_), Some(_)) => panic!("set CHAOS_FAULTS or CHAOS_KILLS, and not both"),
             (None, Some(kills)) => (Mix::OnlyKills, Some(kills)),
             (faults, None) => (Mix::Everything, faults),
         };
         Self {
+            name,
             seed: variable("CHAOS_SEED").unwrap_or(DEFAULT_SEED),
             mix,
             least_faults: faults.unwrap_or(DEFAULT_FAULTS) as usize,
@@ -88,12 +92,12 @@ impl Run {
 /// Prints the command after any panic, and last of all, below the nodes' logs.
 impl Drop for Run {
     fn drop(&mut self) {
-        let Self { seed, faults_drawn, findings, mix, .. } = self;
+        let Self { name, seed, faults_drawn, findings, mix, .. } = self;
         let count = if *mix == Mix::OnlyKills { "CHAOS_KILLS" } else { "CHAOS_FAULTS" };
         if std::thread::panicking() {
             eprintln!(
                 "\n{findings}Seed {seed} failed. To replay its faults:\n  CHAOS_SEED={seed} \
-                 {count}={faults_drawn} cargo test --test chaos survives -- --nocapture"
+                 {count}={faults_drawn} cargo test --test chaos {name} -- --nocapture"
             );
         }
     }
@@ -101,8 +105,20 @@ impl Drop for Run {
 
 #[test]
 fn every_acknowledged_record_survives_the_faults() {
-    let mut run = Run::from_variables();
-    let (mut stage, mut random) = (Stage::start(), Random(run.seed));
+    play("survives", Stage::start);
+}
+
+#[test]
+fn the_same_holds_on_a_secured_cluster() {
+    play("secured", Stage::start_secured);
+}
+
+fn play(name: &'static str, start: fn() -> Stage) {
+    // Each run takes the whole machine.
+    static TURN: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let _turn = TURN.lock();
+    let mut run = Run::from_variables(name);
+    let (mut stage, mut random) = (start(), Random(run.seed));
     let (mut plan, mut figures) = (Plan::new(random.fork(), run.mix), Figures::default());
     for number in 1.. {
         let (topic, round_end) = (format!("chaos{number}"), run.faults_drawn + FAULTS_PER_ROUND);

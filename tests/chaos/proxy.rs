@@ -19,6 +19,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{broadcast, watch};
 
+use crate::fingerprint;
+
 const BUFFER_BYTES: usize = 16 << 10;
 const MAX_PENDING_RESETS: usize = 64;
 
@@ -118,10 +120,19 @@ impl Shared {
         port: Port,
     ) -> io::Result<()> {
         let mut resets = self.resets.subscribe();
-        let size = near.read_u32().await?;
-        let mut first = [&size.to_be_bytes()[..], &vec![0; size as usize]].concat();
-        near.read_exact(&mut first[4..]).await?;
-        let route = Route { from: dialler(&first[4..]), to, port };
+        let mut head = [0; 5];
+        near.read_exact(&mut head).await?;
+        let rest_bytes = match head {
+            [fingerprint::HANDSHAKE, _, _, high, low] => u16::from_be_bytes([high, low]).into(),
+            [size @ .., _] => u32::from_be_bytes(size) as usize - 1,
+        };
+        let mut first = [&head[..], &vec![0; rest_bytes]].concat();
+        near.read_exact(&mut first[head.len()..]).await?;
+        let from = match head[0] {
+            fingerprint::HANDSHAKE => fingerprint::dialler(&first),
+            _ => dialler(&first[4..]),
+        };
+        let route = Route { from, to, port };
 
         self.await_open((route, Flow::Requests)).await;
         let Ok(mut far) = TcpStream::connect(back).await else {

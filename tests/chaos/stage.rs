@@ -9,8 +9,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use protocol::BrokerId;
 use protocol::messages::{DescribeQuorumRequest, MetadataReply};
 
+use crate::fingerprint;
 use crate::proxy::{Port, Proxy};
-use crate::support::{Cluster, Connection, Role};
+use crate::support::{Authority, Cluster, Connection, Role};
 
 /// Leaders and the active controller are mostly apart. Node 3 can be both, and die as both.
 const ROLES: &[Role] =
@@ -41,11 +42,24 @@ pub struct Stage {
     pub cluster: Cluster,
     /// Where clients and other nodes find each broker.
     pub advertised: BTreeMap<i32, SocketAddr>,
+    authority: Option<Authority>,
 }
 
 impl Stage {
     pub fn start() -> Self {
-        let (mut cluster, mut proxy) = (Cluster::new(ROLES, SETTINGS), Proxy::new());
+        Self::start_on(Cluster::new(ROLES, SETTINGS), None)
+    }
+
+    /// Its clients are no super users, and its certificates are replaced with each note.
+    pub fn start_secured() -> Self {
+        let mut cluster = Cluster::new(ROLES, SETTINGS);
+        let authority = cluster.secure("app");
+        cluster.configure(&["allow.everyone.if.no.acl.found=true"]);
+        Self::start_on(cluster, Some(authority))
+    }
+
+    fn start_on(mut cluster: Cluster, authority: Option<Authority>) -> Self {
+        let mut proxy = Proxy::new();
         let mut fronts = |backs: &BTreeMap<i32, SocketAddr>, port| {
             BTreeMap::from_iter(backs.iter().map(|(&id, &back)| {
                 let front = cluster.sandbox.address();
@@ -64,14 +78,24 @@ impl Stage {
             if let Some(front) = advertised.get(&id) {
                 text += &format!("\nadvertised.listeners=PLAINTEXT://{front}\n");
             }
+            if authority.is_some() {
+                text += &fingerprint::setting_of(id);
+            }
             fs::write(cluster.file(id), text).unwrap();
         }
+        if let Some(authority) = &authority {
+            cluster.keyring.add(advertised.values().copied(), &authority.for_brokers("app"));
+            // A controller that lacks its metadata answers only these.
+            let controllers = cluster.controllers.values().copied();
+            cluster.keyring.add(controllers, &authority.for_controllers("admin"));
+        }
         cluster.start_all();
-        Self { proxy, cluster, advertised }
+        Self { proxy, cluster, advertised, authority }
     }
 
     /// Adds to the log named `faults`, with the time of day as the nodes' logs have it.
     pub fn note(&self, line: &str) {
+        self.authority.iter().for_each(|authority| self.cluster.renew_certificates(authority));
         let now_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis();
         let (hour, minute) = (now_ms / 3_600_000 % 24, now_ms / 60_000 % 60);
         let (second, milli) = (now_ms / 1000 % 60, now_ms % 1000);
