@@ -65,8 +65,18 @@ pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
 impl Cluster {
     /// Returns when every broker knows of the others. The nodes end when this is dropped.
     pub fn start(program: &Program, more_settings: &[&str]) -> Self {
+        Self::start_with(program, more_settings, |_| {})
+    }
+
+    /// The same, after `prepare` has had the nodes' files.
+    pub fn start_with(
+        program: &Program,
+        more_settings: &[&str],
+        prepare: impl FnOnce(&mut support::Cluster),
+    ) -> Self {
         eprintln!("starting {:?}", program.product);
-        let nodes = support::Cluster::new(COMBINED, &[SETTINGS, more_settings].concat());
+        let mut nodes = support::Cluster::new(COMBINED, &[SETTINGS, more_settings].concat());
+        prepare(&mut nodes);
         for &id in &nodes.ids {
             let mut format = program.format(CLUSTER_ID, &nodes.file(id));
             let mut process = nodes.sandbox.spawn(&format!("node-{id}"), &mut format);

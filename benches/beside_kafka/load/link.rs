@@ -3,20 +3,24 @@
 use std::net::SocketAddr;
 
 use bytes::{Buf, BytesMut};
+use host::net::Stream;
 use protocol::{Request, decode_reply, encode_request};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
 
 use crate::cluster::PATIENCE;
+use crate::support::Credentials;
 
 const SIZE_BYTES: usize = 4;
 const CORRELATION_ID: std::ops::Range<usize> = 8..12;
 /// Enough for the reply to a write to come in one read.
 const MIN_READ_BYTES: usize = 1024;
+const TLS_READ_BYTES: usize = 128 << 10;
 
 pub struct Link {
-    stream: TcpStream,
+    stream: Box<dyn Stream>,
     /// Its memory is used again once the last reply has been dropped.
     buffer: BytesMut,
     sent: i32,
@@ -33,13 +37,24 @@ impl Link {
         let stream = TcpStream::connect(address).await;
         let stream = stream.unwrap_or_else(|error| panic!("cannot connect to {address}: {error}"));
         stream.set_nodelay(true).unwrap();
+        let stream: Box<dyn Stream> = match Credentials::usual_for(address).tls {
+            Some(config) => {
+                // rustls asks for 4 KiB at a time.
+                let stream = BufReader::with_capacity(TLS_READ_BYTES, stream);
+                Box::new(
+                    TlsConnector::from(config).connect(address.ip().into(), stream).await.unwrap(),
+                )
+            }
+            None => Box::new(stream),
+        };
         Self { stream, buffer: BytesMut::new(), sent: 0, received: 0 }
     }
 
     pub async fn send(&mut self, frame: &mut [u8]) {
         self.sent += 1;
         frame[CORRELATION_ID].copy_from_slice(&self.sent.to_be_bytes());
-        let written = timeout(PATIENCE, self.stream.write_all(frame)).await;
+        let write = async { self.stream.write_all(frame).await.and(self.stream.flush().await) };
+        let written = timeout(PATIENCE, write).await;
         written.expect("a broker does not read").expect("a connection broke");
     }
 

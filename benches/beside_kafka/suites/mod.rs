@@ -5,6 +5,7 @@ mod connections;
 mod failover;
 mod floor;
 mod scale;
+mod security;
 mod soak;
 mod speed;
 mod tools;
@@ -60,6 +61,8 @@ pub enum Suite {
     Groups,
     /// Small transactions under both protocols
     Transactions,
+    /// Bulk writes over TLS, and what ACLs cost and quotas give
+    Security,
     /// Tidemark's bulk CPU beside the kernel's own cost
     Floor,
     /// Very many partitions
@@ -142,6 +145,7 @@ impl<'a> Stage<'a> {
             Suite::Failover => failover::measure(&mut fresh(&[]), options, report),
             Suite::Groups => groups::measure(&fresh(&[]), options, report),
             Suite::Transactions => transactions::measure(&fresh(&[]), options, report),
+            Suite::Security => security::measure(program, options, report),
             Suite::Floor => floor::measure(&fresh(PROMPT_RETENTION), options, report),
             Suite::Scale => scale::measure(program, options, report),
             Suite::Soak => soak::measure(&fresh(PROMPT_RETENTION), options, report),
