@@ -92,7 +92,6 @@ pub trait File: Send + Sync {
 pub enum Pace {
     Slow,
     Steady,
-    Fast,
 }
 
 /// A file in memory that only grows. It outlives the [`File`], and even the file's name.

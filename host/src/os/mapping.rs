@@ -140,9 +140,9 @@ impl Mapping for OsMapping {
     fn set_pace(&self, pace: Pace) {
         // Advice changes only speed, so a kernel that refuses it does no harm.
         let _ = self.map.advise(if pace == Pace::Slow { Advice::Random } else { Advice::Normal });
+        // A huge page is zeroed without a break, which on a virtual machine can take 20 ms.
         #[cfg(target_os = "linux")]
-        let _ =
-            self.map.advise(if pace == Pace::Fast { Advice::HugePage } else { Advice::NoHugePage });
+        let _ = self.map.advise(Advice::NoHugePage);
     }
 }
 

@@ -14,11 +14,11 @@ use crate::LogConfig;
 
 const MIN_STEP_BYTES: usize = 16 << 10;
 const STEADY_STEP_BYTES: usize = 128 << 10;
-/// Two huge pages, which is what a fault brings in at this pace.
+/// From here on a mapping is made large enough to last.
 const FAST_STEP_BYTES: usize = 4 << 20;
 const MAX_STEP_BYTES: usize = 8 << 20;
 /// From about here a system call costs less than the mapping's faults, which zero each page before
-/// it is filled, and whose huge pages are written back more than once.
+/// it is filled.
 const LARGE_BATCH_BYTES: usize = 64 << 10;
 const RATE_HALF_LIFE_MS: u64 = 2000;
 /// Small mappings lie side by side and share page tables, so a slow log gets only this much room.
@@ -178,11 +178,7 @@ impl SegmentFile {
                 })?;
         }
 
-        let pace = match step {
-            FAST_STEP_BYTES.. if !state.writer.rate.has_large_batches => Pace::Fast,
-            STEADY_STEP_BYTES.. => Pace::Steady,
-            _ => Pace::Slow,
-        };
+        let pace = if step >= STEADY_STEP_BYTES { Pace::Steady } else { Pace::Slow };
         if state.mapping.as_ref().is_none_or(|mapping| mapping.peek().capacity() < ready) {
             let room = if step >= FAST_STEP_BYTES { ready.max(1 << 28) } else { ready };
             self.map(state, &*file, room.saturating_mul(MAPPING_GROWTH).min(full))?;
