@@ -85,6 +85,13 @@ fn a_request_is_served_as_far_as_it_is_allowed() {
     );
     assert_eq!(app.call(&InitProducerIdRequest::default(), 4).unwrap().error, ErrorCode::NONE);
 
+    // What a connection has been allowed does not outlast its ACL.
+    let mut revoked = scene.connect("team");
+    scene.grant(&[allow("team", Describe, Topic, "open")]);
+    assert!(revoked.log_end(&open).unwrap().is_ok());
+    scene.grant(&[deny("team", Describe, Topic, "open")]);
+    assert_eq!(revoked.log_end(&open).unwrap(), Err(DENIED));
+
     // Under acks=0 only the end of the connection can tell.
     assert!(app.call(&ProduceRequest { acks: 0, ..request }, 12).is_err());
     assert_eq!((client.read(&open).len(), client.read(&shut).len()), (2, 0));

@@ -50,6 +50,7 @@ mod write_txn_markers;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ::metadata::security::Recall;
 use host::BoxFuture;
 use protocol::messages::*;
 use protocol::node::{
@@ -76,6 +77,7 @@ pub struct BrokerSession {
     sender: Arc<Sender>,
     /// The ACLs have a say in what it does.
     is_restricted: bool,
+    recall: Recall,
     quotas: quotas::Applying,
     /// The request at hand is a client's, and there are quotas.
     is_metered: bool,
@@ -98,6 +100,7 @@ impl BrokerSession {
             listener,
             client: Default::default(),
             sender,
+            recall: Recall::default(),
             quotas: Default::default(),
             is_metered: false,
             frame_bytes: 0,
@@ -191,7 +194,8 @@ impl Session for BrokerSession {
 
     fn meet(&mut self, sender: Sender) {
         self.is_restricted = self.broker.config.security.restricts(&sender);
-        (self.sender, self.quotas) = (Arc::new(sender), Default::default());
+        self.sender = Arc::new(sender);
+        (self.recall, self.quotas) = Default::default();
     }
 
     fn admits_node(&self) -> bool {

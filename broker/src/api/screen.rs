@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use metadata::guard::{Guarded, Verdict};
-use metadata::security::{Access, Operation};
+use metadata::security::{Access, Operation, Recall};
 use protocol::messages::FetchRequest;
 use protocol::node::is_node_api;
 use protocol::scram::Scram;
@@ -37,12 +37,14 @@ impl BrokerSession {
         if !self.is_restricted || R::IS_FORWARDED {
             return self.serve(request, responder);
         }
-        let is_current = self.is_admitted || self.broker.is_ready.get();
+        self.is_admitted = self.is_admitted || self.broker.is_ready.get();
+        let is_current = self.is_admitted;
         let closed = || Outcome::Now(Answer::Close(format!("{} was denied", R::API.name)));
-        match self
-            .broker
-            .with_access(&self.sender, is_current, R::API, |access| request.screen(access))
-        {
+        let verdict =
+            self.broker.look_with(&self.sender, is_current, Some(&self.recall), R::API, |access| {
+                request.screen(access)
+            });
+        match verdict {
             Verdict::Pass => self.serve(request, responder),
             Verdict::Amend(_) if !request.expects_reply() => {
                 drop(self.serve(request, responder));
@@ -51,7 +53,7 @@ impl BrokerSession {
             Verdict::Amend(amend) => {
                 let (broker, sender) = (self.broker.clone(), self.sender.clone());
                 let amend = move |reply: &mut _| {
-                    broker.with_access(&sender, true, R::API, |access| amend(reply, access))
+                    broker.with_access(&sender, R::API, |access| amend(reply, access))
                 };
                 self.serve(request, responder.amended(amend))
             }
@@ -67,15 +69,26 @@ impl BrokerSession {
 }
 
 impl Broker {
+    /// For a client, which is served only once the ACLs are loaded.
     pub(super) fn with_access<T>(
         &self,
         sender: &Sender,
+        api: Api,
+        look: impl FnOnce(&Access<'_>) -> T,
+    ) -> T {
+        self.look_with(sender, true, None, api, look)
+    }
+
+    fn look_with<T>(
+        &self,
+        sender: &Sender,
         is_current: bool,
+        recall: Option<&Recall>,
         api: Api,
         look: impl FnOnce(&Access<'_>) -> T,
     ) -> T {
         let view = self.view.load();
-        let access = Access::new(&self.config, &view.image, is_current, sender);
+        let access = Access::new(&self.config, &view.image, is_current, sender).recalling(recall);
         let outcome = look(&access);
         access.into_audit_line(api.name).inspect(|line| self.identity.audit(line));
         outcome

@@ -7,7 +7,7 @@ use protocol::{ErrorCode, Sender, TopicId, quoted};
 
 use super::acl::CLUSTER_NAME;
 use super::acls::Finding;
-use super::{Operation, Resource};
+use super::{Operation, Recall, Resource};
 use crate::Image;
 use crate::settings::NodeConfig;
 
@@ -18,6 +18,7 @@ pub struct Access<'a> {
     sender: &'a Sender,
     /// The answer to every question, if the ACLs have no say.
     blanket: Option<bool>,
+    recall: Option<&'a Recall>,
     /// The first in words, and how many more there were.
     denials: RefCell<Option<(String, usize)>>,
 }
@@ -34,17 +35,26 @@ impl<'a> Access<'a> {
             true => (!is_current).then_some(false),
             false => Some(true),
         };
-        Self { image, config, sender, blanket, denials: RefCell::default() }
+        Self { image, config, sender, blanket, recall: None, denials: RefCell::default() }
+    }
+
+    /// `recall` must be this sender's alone.
+    pub fn recalling(self, recall: Option<&'a Recall>) -> Self {
+        Self { recall, ..self }
     }
 
     /// For what is left out without a word. It is no denial.
     pub fn may(&self, operation: Operation, resource: Resource, name: &str) -> bool {
-        self.blanket.unwrap_or_else(|| {
-            match self.image.acls.find(self.sender, operation, resource, name) {
-                Finding::Unguarded => self.config.security.allows_unguarded(),
-                finding => finding == Finding::Allowed,
-            }
-        })
+        let acls = &self.image.acls;
+        let decide = || match acls.find(self.sender, operation, resource, name) {
+            Finding::Unguarded => self.config.security.allows_unguarded(),
+            finding => finding == Finding::Allowed,
+        };
+        match (self.blanket, self.recall) {
+            (Some(answer), _) => answer,
+            (None, Some(recall)) => recall.recall_or(acls, (operation, resource, name), decide),
+            (None, None) => decide(),
+        }
     }
 
     pub fn may_on_cluster(&self, operation: Operation) -> bool {

@@ -5,6 +5,7 @@ mod acl;
 mod acls;
 mod meters;
 mod quotas;
+mod recall;
 pub(crate) mod stored;
 mod users;
 
@@ -13,4 +14,5 @@ pub use acl::{Operation, Resource, check_acl, check_filter};
 pub use acls::Acls;
 pub use meters::{Meter, Meters};
 pub use quotas::{AddressRates, Entity, Quota, Quotas};
+pub use recall::Recall;
 pub use users::Users;

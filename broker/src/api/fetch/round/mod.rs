@@ -132,9 +132,7 @@ impl Round {
                 .for_each(|&slot| self.look_at(&view, access, &mut session, slot, &mut harvest));
         };
         match &self.reader {
-            Some(reader) => {
-                self.broker.with_access(reader, true, FetchRequest::API, |it| look(Some(it)))
-            }
+            Some(reader) => self.broker.with_access(reader, FetchRequest::API, |it| look(Some(it))),
             None => look(None),
         }
         Some(harvest)
