@@ -409,3 +409,56 @@ proptest! {
         prop_assert!(survives::<tidemark_protocol::node::ReplicaFetch>(&noise));
     }
 }
+
+#[test]
+fn logins_acls_and_quotas() {
+    let mechanisms = vec!["PLAIN".into()];
+    check::<theirs::SaslHandshakeRequest, theirs::SaslHandshakeResponse, _>(
+        SaslHandshakeRequest::default(),
+        SaslHandshakeReply { mechanisms, ..Default::default() },
+    );
+    check::<theirs::SaslAuthenticateRequest, theirs::SaslAuthenticateResponse, _>(
+        SaslAuthenticateRequest::default(),
+        Default::default(),
+    );
+    let users = vec![DescribedUser { credentials: one(), ..Default::default() }];
+    check::<
+        theirs::DescribeUserScramCredentialsRequest,
+        theirs::DescribeUserScramCredentialsResponse,
+        _,
+    >(
+        DescribeUsersRequest { users: Some(one()) },
+        DescribeUsersReply { users, ..Default::default() },
+    );
+    check::<theirs::AlterUserScramCredentialsRequest, theirs::AlterUserScramCredentialsResponse, _>(
+        AlterUsersRequest { deletions: one(), upsertions: one() },
+        AlterUsersReply { users: one(), ..Default::default() },
+    );
+
+    let resources = vec![GuardedResource { entries: one(), ..Default::default() }];
+    check::<theirs::DescribeAclsRequest, theirs::DescribeAclsResponse, _>(
+        AclFilter::default(),
+        DescribeAclsReply { resources, ..Default::default() },
+    );
+    check::<theirs::CreateAclsRequest, theirs::CreateAclsResponse, _>(
+        CreateAclsRequest { acls: one() },
+        CreateAclsReply { outcomes: one(), ..Default::default() },
+    );
+    let outcomes = vec![FilterOutcome { deleted: one(), ..Default::default() }];
+    check::<theirs::DeleteAclsRequest, theirs::DeleteAclsResponse, _>(
+        DeleteAclsRequest { filters: one() },
+        DeleteAclsReply { outcomes, ..Default::default() },
+    );
+
+    let entries = Some(vec![DescribedQuotas { entity: one(), values: one() }]);
+    check::<theirs::DescribeClientQuotasRequest, theirs::DescribeClientQuotasResponse, _>(
+        DescribeQuotasRequest { components: one(), is_strict: true },
+        DescribeQuotasReply { entries, ..Default::default() },
+    );
+    let entry = AlteredQuotas { entity: one(), edits: one() };
+    let entries = vec![entry.answered(Ok(()))];
+    check::<theirs::AlterClientQuotasRequest, theirs::AlterClientQuotasResponse, _>(
+        AlterQuotasRequest { entries: vec![entry], validate_only: true },
+        AlterQuotasReply { entries, ..Default::default() },
+    );
+}

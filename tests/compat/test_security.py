@@ -21,7 +21,7 @@ pytestmark = pytest.mark.skipif("COMPAT_KAFKA" in os.environ, reason="it runs `t
 PAGE = Path(__file__).parents[2] / "docs/security.md"
 TOOLS = {
     "kafka-acls.sh": "org.apache.kafka.tools.AclCommand",
-    "kafka-configs.sh": "kafka.admin.ConfigCommand",
+    "kafka-configs.sh": "org.apache.kafka.tools.ConfigCommand",
     "kafka-console-consumer.sh": "org.apache.kafka.tools.consumer.ConsoleConsumer",
     "kafka-console-producer.sh": "org.apache.kafka.tools.ConsoleProducer",
     "kafka-topics.sh": "org.apache.kafka.tools.TopicCommand",
