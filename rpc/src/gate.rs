@@ -28,6 +28,8 @@ pub struct Passage {
 pub struct Passages {
     /// The name of the controllers' listener.
     pub of_quorum: String,
+    /// The name of this node's own listener for brokers.
+    pub of_brokers: Option<String>,
     /// An error says what this node's settings lack. A name that is missing is plain text.
     pub by_listener: BTreeMap<String, Result<Passage, String>>,
 }

@@ -53,7 +53,9 @@ impl Identity {
         let can_pass =
             |it: &AdvertisedListener| self.passages.by_listener.get(&it.name).map(Result::is_ok);
         let first = all.first()?;
-        let other = all.iter().find(|it| can_pass(it) == Some(true));
+        let passable = || all.iter().filter(|it| can_pass(it) == Some(true));
+        let own = passable().find(|it| Some(&it.name) == self.passages.of_brokers.as_ref());
+        let other = own.or_else(|| passable().next());
         other.filter(|_| can_pass(first) == Some(false)).or(Some(first))
     }
 
@@ -86,5 +88,35 @@ impl Identity {
     /// Whether both cluster ids are known, and differ.
     pub fn is_foreign(&self, cluster_id: Option<&str>) -> bool {
         self.cluster_id.get().zip(cluster_id).is_some_and(|(ours, theirs)| ours != theirs)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Passage;
+
+    #[test]
+    fn a_listener_that_cannot_be_passed_gives_way_to_this_nodes_own() {
+        let by_listener = ["NEW", "PUBLIC", "OLD"].map(|name| {
+            (name.to_owned(), (name != "NEW").then(Passage::default).ok_or_else(String::new))
+        });
+        let passages = Passages {
+            of_brokers: Some("OLD".into()),
+            by_listener: by_listener.into(),
+            ..Default::default()
+        };
+        let identity = Identity::new(BrokerId(1), Uuid(1), None).with_passages(passages);
+        for (names, dialled) in [
+            ("NEW PUBLIC OLD", "OLD"),
+            ("NEW PUBLIC", "PUBLIC"),
+            ("PUBLIC OLD", "PUBLIC"),
+            ("UNKNOWN OLD", "UNKNOWN"),
+            ("NEW", "NEW"),
+        ] {
+            let named = |name: &str| AdvertisedListener { name: name.into(), ..Default::default() };
+            let all = Vec::from_iter(names.split(' ').map(named));
+            assert_eq!(identity.listener_among(&all).unwrap().name, dialled, "{names}");
+        }
     }
 }

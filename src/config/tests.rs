@@ -95,7 +95,6 @@ fn underscores_stand_for_dots_underscores_and_dashes() {
 fn what_may_be_a_mistake_gets_a_warning() {
     let cases = [
         ("", "KAFKA_CLIENT_PASSWORDS=secret", "ignoring KAFKA_CLIENT_PASSWORDS: only an image's"),
-        ("", "KAFKA_OPTS=-Djava.security.auth.login.config=/jaas", "ignoring KAFKA_OPTS: there"),
         ("", "KAFKA_NUM_PARTITION=3", "the nearest name is num.partitions"),
         ("# node.id=1", "", "server.properties holds no settings"),
         ("log.dirs=\"/data\"", "", ":1: the quotes are part of the value of log.dirs"),

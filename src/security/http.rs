@@ -12,6 +12,7 @@ use hyper::{Request, Uri};
 use hyper_util::rt::TokioIo;
 use metadata::settings::{ListenerSettings, SettingsError};
 use percent_encoding::percent_decode_str;
+use protocol::quoted;
 use rpc::tls::{Certificates, NameRules, Policy, Setup, Tls};
 
 use super::sasl::Options;
@@ -56,6 +57,14 @@ impl Place {
         match uri.scheme_str() {
             Some("http") => Ok(Self::Server(uri, None)),
             Some("https") => {
+                let is_own = |name: &&String| name.starts_with("ssl.key");
+                if let Some(name) = options.keys().find(is_own) {
+                    let why = format!(
+                        "the login module has {}, but its server is shown no certificate",
+                        quoted(name)
+                    );
+                    return Err(settings.error(key, why, "remove that option"));
+                }
                 let tls = trust(host, options).map_err(|why| {
                     let cure = "give the login module an option ssl.truststore.location";
                     settings.error(key, format!("its server cannot be checked: {why}"), cure)
@@ -94,10 +103,13 @@ fn trust(host: &Host, options: &Options) -> Result<Tls, String> {
     };
     let checks_host =
         options.get("ssl.endpoint.identification.algorithm").is_none_or(|it| !it.is_empty());
-    let (policy, trusted) = (
-        Policy { checks_host, ..Policy::default() },
-        Certificates::read(&bytes, option("password"))?,
-    );
+    let list = |name: &str| {
+        let items = options.get(name).into_iter().flat_map(|it| it.split(',')).map(str::trim);
+        items.filter(|it| !it.is_empty()).map(str::to_owned).collect()
+    };
+    let (versions, cipher_suites) = (list("ssl.enabled.protocols"), list("ssl.cipher.suites"));
+    let policy = Policy { versions, cipher_suites, checks_host, ..Policy::default() };
+    let trusted = Certificates::read(&bytes, option("password"))?;
     Ok(Tls::new(Setup::new(&policy, None, Some(trusted))?, NameRules::default()))
 }
 

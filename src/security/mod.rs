@@ -42,7 +42,11 @@ impl Security {
             host: host.clone(),
             config: config.clone(),
             gates: BTreeMap::new(),
-            passages: Passages { of_quorum, by_listener: BTreeMap::new() },
+            passages: Passages {
+                of_quorum,
+                of_brokers: config.advertised.first().map(|it| it.name.clone()),
+                by_listener: BTreeMap::new(),
+            },
             stores: Vec::new(),
             key_sources: Vec::new(),
         };
@@ -85,7 +89,7 @@ impl Security {
                 return Err(error);
             }
             if own.is_some() {
-                warnings.extend(stores.iter().flat_map(|it| it.warnings(&self.host)));
+                warnings.extend(stores.iter().flat_map(|it| it.warnings(&self.host, &settings)));
                 let gate =
                     self.gate(&settings, protocol, stores.as_ref(), is_quorums, is_dialled)?;
                 self.gates.insert(name.clone(), Arc::new(gate));

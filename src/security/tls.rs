@@ -13,6 +13,7 @@ use tracing::{info, warn};
 
 const KEYSTORE: &str = "ssl.keystore.location";
 const TRUSTSTORE: &str = "ssl.truststore.location";
+const CLIENT_AUTH: &str = "ssl.client.auth";
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_MS: i64 = 60_000;
 /// Where Debian, Red Hat, SUSE and Alpine keep the authorities of the public internet.
@@ -125,9 +126,13 @@ impl Contents {
 }
 
 fn policy(settings: &ListenerSettings<'_>, protocol: Protocol) -> Result<Policy, SettingsError> {
-    const CLIENT_AUTH: &str = "ssl.client.auth";
     const HOST_CHECK: &str = "ssl.endpoint.identification.algorithm";
-    let classes = ["ssl.engine.factory.class", "ssl.provider", "security.providers"];
+    let classes = [
+        "ssl.engine.factory.class",
+        "ssl.provider",
+        "security.providers",
+        "ssl.secure.random.implementation",
+    ];
     settings.refuse_classes(&classes, &[])?;
     let algorithms = ["ssl.keymanager.algorithm", "ssl.trustmanager.algorithm"];
     settings.refuse_classes(&algorithms, &["SunX509", "NewSunX509", "PKIX", "X509", "X.509"])?;
@@ -192,13 +197,21 @@ impl Stores {
         self.tls.setup().can_dial().then(|| self.tls.clone()).ok_or_else(lack)
     }
 
-    pub fn warnings(&self, host: &Host) -> Vec<String> {
+    pub fn warnings(&self, host: &Host, settings: &ListenerSettings<'_>) -> Vec<String> {
+        let is_asked = settings.get(CLIENT_AUTH).is_some_and(|it| it != "none");
+        let unasked = (is_asked && self.policy.client_auth == ClientAuth::None).then(|| {
+            let prefix = format!("listener.name.{}", self.listener.to_lowercase());
+            format!(
+                "no client is asked for a certificate: with SASL that takes {prefix}.{CLIENT_AUTH}"
+            )
+        });
         let unsupported = self.policy.unsupported().join(", ");
         let unsupported = (!unsupported.is_empty())
             .then(|| format!("{} will not be used", protocol::quoted(&unsupported)));
         let flaw = self.tls.setup().flaw(host.clock.wall_ms(), self.is_for_nodes);
         unsupported
             .into_iter()
+            .chain(unasked)
             .chain(flaw)
             .map(|it| format!("for listener {}, {it}", self.listener))
             .collect()

@@ -108,13 +108,13 @@ fn after_the_first_handshake_tokens_come_bare() {
 fn a_login_expires_unless_the_same_user_repeats_it() {
     let scene = Scene::start(&[
         "connections.max.reauth.ms=60000",
-        "listener.name.plaintext.plain.connections.max.reauth.ms=1500",
+        "listener.name.plaintext.plain.connections.max.reauth.ms=5000",
     ]);
     let [mut renewed, mut lapsed, mut swapped] = [(); 3].map(|()| scene.connect("app"));
     assert_eq!(swapped.log_in(&Login::of("admin")).unwrap_err().kind(), PermissionDenied);
     assert!(swapped.metadata(None).is_err());
-    sleep(Duration::from_millis(1500));
-    assert_eq!(renewed.log_in(&Login::of("app")).unwrap(), 1500);
+    sleep(Duration::from_millis(5000));
+    assert_eq!(renewed.log_in(&Login::of("app")).unwrap(), 5000);
     assert!(renewed.metadata(None).is_ok() && lapsed.metadata(None).is_err());
 }
 

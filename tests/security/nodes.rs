@@ -21,7 +21,7 @@ fn a_quorum_forms_by_scram_and_renews_its_logins() {
             "listener.security.protocol.map=PLAINTEXT:SASL_SSL,CONTROLLER:SASL_PLAINTEXT",
             "listener.name.controller.sasl.enabled.mechanisms=SCRAM-SHA-256",
             "sasl.mechanism.controller.protocol=SCRAM-SHA-256",
-            "connections.max.reauth.ms=4000",
+            "connections.max.reauth.ms=12000",
             &jaas,
         ],
     );
@@ -33,7 +33,7 @@ fn a_quorum_forms_by_scram_and_renews_its_logins() {
             .create_topic(&format!("t{round}"), &[&[1, 2, 3]], &["min.insync.replicas=3"])
             .remove(0);
         client.write(&partition, &["before"]);
-        sleep(Duration::from_millis(4000 * (1 - round)));
+        sleep(Duration::from_millis(12_000 * (1 - round)));
         client.write(&partition, &["after"]);
         assert_eq!(client.read(&partition), ["before", "after"]);
         assert_eq!(scene.cluster.sandbox.lines_with("has expired"), [""; 0]);

@@ -1,5 +1,8 @@
 //! Quotas on real nodes. How closely a client gets its rate is a benchmark's matter.
 
+use std::io::Write;
+use std::net::TcpStream;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use protocol::ErrorCode;
@@ -72,9 +75,12 @@ fn a_consumer_cannot_get_round_its_quota_with_another_connection() {
 fn request_time_is_charged() {
     let scene = start();
     set(&scene, ("user", Some("app")), "request_percentage", 0.0001);
+    let partition = scene.cluster.client().create_topic("t", &[], &[]).remove(0);
+    // Even a reply that is given at once tells of the pause that its own request has earned.
     let pauses = ["team", "app"].map(|user| {
         let mut connection = scene.connect(user);
-        (0..2).map(|_| connection.metadata(None).unwrap().throttle_time_ms).max().unwrap()
+        connection.send_batch(&partition, 1, &batch(&[vec![0; 500_000]], None)).unwrap();
+        connection.receive_produced().unwrap().throttle_time_ms
     });
     assert!(pauses[0] == 0 && (1..=1000).contains(&pauses[1]), "{pauses:?}");
 }
@@ -139,4 +145,20 @@ fn guessing_passwords_keeps_to_the_rate_of_connections() {
         assert!(scene.log_in(Some(crate::support::Login::of("nobody"))).is_err());
     }
     assert!(start.elapsed() >= Duration::from_secs(2));
+}
+
+#[test]
+fn clients_that_give_up_leave_the_line_and_the_wait_is_no_part_of_the_deadline() {
+    let scene = Scene::start(&["max.connection.creation.rate=1"]);
+    let address = scene.cluster.brokers[&1];
+    assert!(scene.log_in(Some(crate::support::Login::of("nobody"))).is_err());
+    // In the line, these would take far longer than a test waits.
+    for _ in 0..300 {
+        TcpStream::connect(address).unwrap().write_all(&[22]).unwrap();
+    }
+    thread::scope(|scope| {
+        for _ in 0..13 {
+            scope.spawn(|| scene.connect("app"));
+        }
+    });
 }

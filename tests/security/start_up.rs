@@ -3,11 +3,19 @@
 use std::fs;
 
 use crate::scene::Scene;
-use crate::support::{Cluster, Login, MODULES, Role};
+use crate::support::{Authority, Cluster, Login, MODULES, Role};
 
 #[test]
 fn a_setting_that_cannot_be_honoured_stops_start_up() {
     let jaas = "listener.name.plaintext.plain.sasl.jaas.config";
+    let bearer = |option: &str| {
+        let trust = Authority::new("provider").pem().replace(['\r', '\n'], " ");
+        format!(
+            "sasl.enabled.mechanisms=SCRAM-SHA-256,OAUTHBEARER\nsasl.oauthbearer.jwks.endpoint.url=https://127.0.0.1:1\n\
+             listener.name.plaintext.oauthbearer.sasl.jaas.config={MODULES}.oauthbearer.OAuthBearerLoginModule \
+             required ssl.truststore.certificates=\"{trust}\" {option};"
+        )
+    };
     for (settings, cause) in [
         ("sasl.enabled.mechanisms=SCRAM-SHA-256,GSSAPI", r#"there is no mechanism "GSSAPI""#),
         ("sasl.enabled.mechanisms=PLAIN", "nodes log in by SCRAM-SHA-256, which is not enabled"),
@@ -27,6 +35,9 @@ fn a_setting_that_cannot_be_honoured_stops_start_up() {
             "Java classes",
         ),
         ("ssl.engine.factory.class=com.example.Engine", "Java classes"),
+        ("ssl.secure.random.implementation=SHA1PRNG", "Java classes"),
+        (&bearer("ssl.keystore.location=own"), "shown no certificate"),
+        (&bearer(r#"ssl.enabled.protocols="TLSv1.1""#), "leave nothing to use"),
         ("principal.builder.class=com.example.Builder", "Java classes"),
         ("authorizer.class.name=com.example.Acls", "StandardAuthorizer"),
         ("super.users=admin", "User:one;User:two"),
@@ -85,4 +96,13 @@ fn an_open_listener_earns_a_warning() {
     cluster.spawn(1).await_exit();
     let lines = cluster.sandbox.lines_with("open to the network without authentication");
     assert!(lines.len() == 1 && lines[0].contains("PLAINTEXT://192.0.2.1"), "{lines:?}");
+}
+
+#[test]
+fn a_general_demand_for_certificates_that_a_sasl_listener_does_not_make_earns_a_warning() {
+    let scene = Scene::start(&["ssl.client.auth=required"]);
+    scene.connect("app");
+    let lines = scene.cluster.sandbox.lines_with("no client is asked for a certificate");
+    let cure = "listener.name.plaintext.ssl.client.auth";
+    assert!(lines.len() == 1 && lines[0].contains(cure), "{lines:?}");
 }

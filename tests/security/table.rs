@@ -176,6 +176,10 @@ fn an_unauthorised_client_is_refused_every_api_and_changes_nothing() {
             Err(_) => is_closed(&outcome) && is_node_api(api.key),
         };
         assert!(is_refused, "{} v{version}: {outcome:?}", api.name);
+        if is_node_api(api.key) {
+            let line = format!("denied {} to", api.name);
+            wait_until(&line, || !walk.scene.cluster.sandbox.lines_with(&line).is_empty());
+        }
     }
     assert_eq!(walk.state(), before);
 

@@ -1,5 +1,6 @@
 //! Certificates: whose are taken, and replacing them.
 
+use std::io::ErrorKind::InvalidData;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
@@ -41,7 +42,7 @@ fn only_a_trusted_and_current_certificate_names_a_user() {
 
 #[test]
 fn certificates_and_their_authority_are_replaced_under_load_with_no_failed_write() {
-    let mut scene = Scene::new(COMBINED, &[]);
+    let mut scene = Scene::new(COMBINED, &["broker.session.timeout.ms=60000"]);
     scene.cluster.start_all();
     let client = scene.cluster.client();
     client.await_brokers(3);
@@ -55,9 +56,19 @@ fn certificates_and_their_authority_are_replaced_under_load_with_no_failed_write
     };
     thread::scope(|scope| {
         let mut leaders = [1, 2, 3].map(|id| scene.cluster.connect(id));
-        let (is_over, partitions) = (&is_over, &partitions);
+        let (is_over, partitions, brokers) = (&is_over, &partitions, &scene.cluster.brokers);
+        let credentials = [&scene.authority, &next].map(|it| it.for_brokers("admin"));
         let writer = scope.spawn(move || {
             for offset in (0..).take_while(|_| !is_over.load(SeqCst)) {
+                // One connection stays, and the others are made afresh, to either certificate.
+                for id in [2, 3] {
+                    let open = |it: &_| Connection::open_as(brokers[&id], it, PATIENCE);
+                    let either = open(&credentials[0]).or_else(|error| {
+                        assert_eq!(error.kind(), InvalidData, "{error}");
+                        open(&credentials[1])
+                    });
+                    leaders[id as usize - 1] = either.unwrap();
+                }
                 for (leader, partition) in leaders.iter_mut().zip(partitions) {
                     assert_eq!(
                         leader.produce(partition, ACKS_ALL, &batch(&["x"], None)).unwrap(),

@@ -10,6 +10,7 @@ use std::time::Duration;
 use host::{BoxFuture, Clock};
 use metadata::guard::Guarded;
 use metadata::security::{Meter, Quota, Quotas};
+use parking_lot::Mutex;
 use protocol::Sender;
 use protocol::wire::Wire;
 use rpc::{Answer, Outcome, Responder};
@@ -32,6 +33,8 @@ pub(super) struct Usage {
     window_ms: u64,
     clock: Arc<dyn Clock>,
     paused_until_ms: AtomicU64,
+    /// While work is on the clock: up to when it has been charged for.
+    charged_until: Mutex<Option<Instant>>,
 }
 
 impl Applying {
@@ -64,6 +67,7 @@ impl Applying {
                     window_ms,
                     clock,
                     paused_until_ms: 0.into(),
+                    charged_until: Mutex::default(),
                 })
             });
             self.found_for = Some((quotas.clone(), client_id.clone()));
@@ -95,11 +99,24 @@ impl Usage {
 
     /// Charges for the time that `work` takes.
     fn timed<T>(&self, work: impl FnOnce() -> T) -> T {
-        let Some(meter) = &self.time else { return work() };
-        let start = Instant::now();
+        if self.time.is_none() {
+            return work();
+        }
+        *self.charged_until.lock() = Some(Instant::now());
         let outcome = work();
-        self.charge_within(meter, start.elapsed().as_secs_f64() * 100.0, self.window_ms);
+        self.charge_time_so_far();
+        *self.charged_until.lock() = None;
         outcome
+    }
+
+    fn charge_time_so_far(&self) {
+        if let Some(meter) = &self.time
+            && let Some(until) = &mut *self.charged_until.lock()
+        {
+            let spent = until.elapsed();
+            *until += spent;
+            self.charge_within(meter, spent.as_secs_f64() * 100.0, self.window_ms);
+        }
     }
 
     /// Has a request served on the clock, and its reply tell of the pause.
@@ -111,6 +128,7 @@ impl Usage {
         let usage = self.clone();
         let responder = responder.amended(move |reply| {
             if let Some(field) = reply.throttle_time_ms() {
+                usage.charge_time_so_far();
                 let asked_ms = u64::try_from(*field).unwrap_or(0);
                 usage.paused_until_ms.fetch_max(usage.clock.monotonic_ms() + asked_ms, Relaxed);
                 *field = usage.pause_ms().max(asked_ms).try_into().unwrap_or(i32::MAX);

@@ -21,7 +21,7 @@ where
     fn screen(&mut self, request: R, responder: Responder<R>) -> Outcome {
         self.is_metered = !is_node_api(R::API.key)
             && self.quotas.follow(&self.broker, &self.sender, self.client.id());
-        self.is_charged_late = R::IS_RATIONED || R::API == FetchRequest::API;
+        self.is_charged_late = R::RATION.is_some() || R::API == FetchRequest::API;
         match self.usage().cloned() {
             None => self.authorize(request, responder),
             Some(usage) => usage.watch(responder, |responder| self.authorize(request, responder)),

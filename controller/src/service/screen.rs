@@ -109,8 +109,9 @@ impl Controller {
             let verdicts = controller.with_access(&asker, R::API, |access| {
                 let allowed = request.screen(access);
                 let meter = charged.filter(|_| !matches!(allowed, Verdict::Refuse(_)));
-                let rationed =
-                    meter.map(|it| request.ration(rationed_as, access, &it, controller.now_ms()));
+                let rationed = meter.zip(R::RATION).map(|(it, ration)| {
+                    ration(&mut request, rationed_as, access, &it, controller.now_ms())
+                });
                 [rationed.unwrap_or(Verdict::Pass), allowed]
             });
             (request, verdicts)
@@ -132,7 +133,7 @@ impl Controller {
         self.with_access(&sender, R::API, |access| {
             amendments.into_iter().for_each(|amend| amend(&mut reply, access))
         });
-        if R::IS_RATIONED
+        if R::RATION.is_some()
             && let Some((meter, field)) = meter.zip(reply.throttle_time_ms())
         {
             *field = meter.charge(0.0, self.now_ms()) as i32;

@@ -18,6 +18,9 @@ use crate::security::{Access, Meter, Operation, Resource};
 /// Adds the refusals to a reply, or takes out what the sender may not see.
 pub type Amendment<R> = Box<dyn FnOnce(&mut <R as Request>::Reply, &Access<'_>) + Send>;
 
+/// Takes a request, its version, its sender's rights and meter, and the time in milliseconds.
+pub type Ration<R> = fn(&mut R, i16, &Access<'_>, &Meter, u64) -> Verdict<R>;
+
 pub enum Verdict<R: Request> {
     Pass,
     /// What is left of the request is served.
@@ -32,21 +35,10 @@ pub trait Guarded: Request<Reply: Clone + Default> {
     /// A broker forwards it unchecked, and the active controller judges it as its sender's.
     const IS_FORWARDED: bool = false;
 
-    /// It has a [`Self::ration`].
-    const IS_RATIONED: bool = false;
+    /// Counts the partitions that it would make or delete against `controller_mutation_rate`.
+    const RATION: Option<Ration<Self>> = None;
 
     fn screen(&mut self, access: &Access<'_>) -> Verdict<Self>;
-
-    /// Counts the partitions that it would make or delete against `controller_mutation_rate`.
-    fn ration(
-        &mut self,
-        _version: i16,
-        _access: &Access<'_>,
-        _meter: &Meter,
-        _now_ms: u64,
-    ) -> Verdict<Self> {
-        Verdict::Pass
-    }
 
     /// If not, a denial closes the connection.
     fn expects_reply(&self) -> bool {

@@ -4,10 +4,10 @@ use protocol::ErrorCode;
 use protocol::messages::*;
 
 use super::mutations::{Mutating, ration};
-use super::{Guarded, Verdict, explained, may_see_topic, take_refused};
+use super::{Guarded, Ration, Verdict, explained, may_see_topic, take_refused};
+use crate::security::Access;
 use crate::security::Operation::{Alter, Create, Delete, Describe, DescribeConfigs};
 use crate::security::Resource::Topic;
-use crate::security::{Access, Meter};
 
 fn require_create(access: &Access<'_>, name: &str) -> Result<(), ErrorCode> {
     if access.may_on_cluster(Create) { Ok(()) } else { access.require(Create, Topic, name) }
@@ -91,17 +91,7 @@ impl Guarded for DescribeTopicPartitionsRequest {
 
 impl Guarded for CreateTopicsRequest {
     const IS_FORWARDED: bool = true;
-    const IS_RATIONED: bool = true;
-
-    fn ration(
-        &mut self,
-        version: i16,
-        access: &Access<'_>,
-        meter: &Meter,
-        now_ms: u64,
-    ) -> Verdict<Self> {
-        ration(self, version, access, meter, now_ms)
-    }
+    const RATION: Option<Ration<Self>> = Some(ration);
 
     fn screen(&mut self, access: &Access<'_>) -> Verdict<Self> {
         let verdict = self.sieve(|topic| require_create(access, &topic.name).map_err(explained));
@@ -120,17 +110,7 @@ impl Guarded for CreateTopicsRequest {
 
 impl Guarded for DeleteTopicsRequest {
     const IS_FORWARDED: bool = true;
-    const IS_RATIONED: bool = true;
-
-    fn ration(
-        &mut self,
-        version: i16,
-        access: &Access<'_>,
-        meter: &Meter,
-        now_ms: u64,
-    ) -> Verdict<Self> {
-        ration(self, version, access, meter, now_ms)
-    }
+    const RATION: Option<Ration<Self>> = Some(ration);
 
     fn screen(&mut self, access: &Access<'_>) -> Verdict<Self> {
         if access.may_on_cluster(Delete) {
@@ -154,17 +134,7 @@ impl Guarded for DeleteTopicsRequest {
 
 impl Guarded for CreatePartitionsRequest {
     const IS_FORWARDED: bool = true;
-    const IS_RATIONED: bool = true;
-
-    fn ration(
-        &mut self,
-        version: i16,
-        access: &Access<'_>,
-        meter: &Meter,
-        now_ms: u64,
-    ) -> Verdict<Self> {
-        ration(self, version, access, meter, now_ms)
-    }
+    const RATION: Option<Ration<Self>> = Some(ration);
 
     fn screen(&mut self, access: &Access<'_>) -> Verdict<Self> {
         self.sieve(|topic| access.require(Alter, Topic, &topic.name).map_err(explained))

@@ -1,7 +1,5 @@
-//! From a new connection to a known sender: the TLS handshake, and logging in by SASL.
+//! Logging in by SASL.
 
-use std::future::pending;
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,19 +11,13 @@ use protocol::messages::{
 use protocol::node::Hello;
 use protocol::wire::Frame;
 use protocol::{ErrorCode, Request, RequestHeader, Sender, quoted};
-use tokio::io::{AsyncBufReadExt, BufReader, empty};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
+use super::Served;
 use super::dispatch::PRESENT;
-use super::reading::is_hello;
-use super::{Served, refusal};
 use crate::frames::USUAL_LIMIT_KEY;
 use crate::sasl::{Admission, Exchange, Failure, Mechanisms, Progress};
-use crate::seats::GUEST_PATIENCE;
 use crate::{Answer, Gate, Outcome, Responder, Session};
-
-/// For the handshake and the login together.
-const PATIENCE: Duration = Duration::from_secs(10);
 
 /// How far a connection has come with SASL.
 pub(super) struct Visit {
@@ -38,88 +30,20 @@ pub(super) struct Visit {
 }
 
 impl Visit {
+    pub fn new(gate: Arc<Gate>) -> Self {
+        Self { gate, exchange: None, user: None, expires_at: None }
+    }
+
+    pub fn has_logged_in(&self) -> bool {
+        self.user.is_some()
+    }
+
     fn mechanisms(&self) -> &Mechanisms {
         self.gate.sasl.as_ref().expect("only a listener with SASL has visits")
     }
 }
 
 impl<S: Session> Served<S> {
-    /// False if the other end has left.
-    pub(super) async fn pass_gate(&mut self, gate: &Arc<Gate>) -> io::Result<bool> {
-        let patience = if self.pass.is_guest() { GUEST_PATIENCE } else { PATIENCE };
-        let entered = timeout(patience, self.enter(gate)).await;
-        if !matches!(entered, Ok(Ok(true))) {
-            self.pass.note_failure();
-        }
-        entered.unwrap_or_else(|_| {
-            Err(refusal(format!("it has not authenticated within {patience:?}")))
-        })
-    }
-
-    /// A silent guest must make room as soon as it would on any listener.
-    async fn await_first_byte(&mut self, patience: Duration) -> io::Result<()> {
-        let mut stream =
-            BufReader::with_capacity(1, std::mem::replace(&mut self.stream, Box::new(empty())));
-        let has_spoken = timeout(patience, stream.fill_buf()).await.is_ok();
-        self.stream = Box::new(stream);
-        if has_spoken { Ok(()) } else { self.pass.take_seat().map_err(refusal) }
-    }
-
-    async fn enter(&mut self, gate: &Arc<Gate>) -> io::Result<bool> {
-        match self.pass.patience() {
-            Some(patience) if gate.expects_nodes => self.await_first_byte(patience).await?,
-            Some(patience) if timeout(patience, self.pass.await_seat()).await.is_err() => {
-                self.pass.take_seat().map_err(refusal)?;
-            }
-            _ => {}
-        }
-        // Nodes are spared the line, unless handshakes or logins from their address have just failed.
-        if !gate.expects_nodes || self.pass.has_failed_lately() {
-            self.has_kept_pace = true;
-            match self.pass.keep_pace().await {
-                // To a node, an end would look like the death of this process.
-                Err(_) if gate.expects_nodes => pending().await,
-                paced => paced.map_err(refusal)?,
-            }
-        }
-        let address = self.pass.address();
-        if let Some(tls) = &gate.tls {
-            let plain = std::mem::replace(&mut self.stream, Box::new(empty()));
-            let accepted = tls.accept(plain, gate.sasl.is_none()).await;
-            let (stream, name) = accepted.map_err(|error| {
-                if error.kind() == io::ErrorKind::InvalidData {
-                    self.server.identity.audit(&format!("TLS failed for {address}: {error}"));
-                }
-                io::Error::other(error)
-            })?;
-            self.stream = stream;
-            if let Some(name) = name {
-                self.session().meet(Sender::user(&name, address));
-            }
-        }
-        if let Some(mechanisms) = &gate.sasl {
-            let most = mechanisms.max_frame_bytes.min(self.limits.max_request_bytes);
-            self.inbox.set_limit("sasl.server.max.receive.size", most);
-            let visit = Visit { gate: gate.clone(), exchange: None, user: None, expires_at: None };
-            self.visit = Some(Box::new(visit));
-        }
-        self.converse(true).await
-    }
-
-    /// A guest must then show at once that it is a node, or find a seat.
-    pub(super) fn has_entered(&mut self) -> io::Result<bool> {
-        if self.visit.as_ref().is_some_and(|visit| visit.user.is_none()) {
-            return Ok(false);
-        }
-        match self.inbox.peek_frame() {
-            _ if !self.pass.is_guest() => Ok(true),
-            Some(frame) if !is_hello(frame, &self.server.identity) => {
-                self.pass.take_seat().map(|()| true).map_err(refusal)
-            }
-            _ => Ok(false),
-        }
-    }
-
     /// `None` for a request that may be routed.
     pub(super) fn attend_to_login(&mut self, frame: &Bytes) -> Option<Outcome> {
         let key = frame.first_chunk().map(|&key| i16::from_be_bytes(key));

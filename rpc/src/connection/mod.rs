@@ -1,7 +1,9 @@
 //! One served connection: read, handle, and reply in order.
 
 mod dispatch;
+mod entering;
 mod login;
+mod read_ahead;
 mod reading;
 
 use std::collections::VecDeque;
