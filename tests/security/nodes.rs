@@ -8,7 +8,9 @@ use protocol::ErrorCode;
 use protocol::messages::{BROKER_RESOURCE, ConfigResource, DescribeConfigsRequest};
 
 use crate::scene::{Scene, create_topics};
-use crate::support::{COMBINED, Connection, MODULES, PATIENCE, Role, SEPARATE, replace_file};
+use crate::support::{
+    COMBINED, Connection, MODULES, PATIENCE, Role, SEPARATE, replace_file, wait_until,
+};
 
 #[test]
 fn a_quorum_forms_by_scram_and_renews_its_logins() {
@@ -52,12 +54,17 @@ fn a_controller_that_cannot_log_in_at_brokers_still_tells_the_dead_from_the_livi
     )
     .unwrap();
     scene.cluster.start_all();
+    // In any of these the probe may get through to the dying process.
+    let deaths = |scene: &Scene| scene.cluster.sandbox.lines_with("which is dead").len();
+    for round in 1..=10 {
+        scene.cluster.kill(3);
+        wait_until("the fencing", || deaths(&scene) == round);
+        scene.cluster.start_all();
+    }
     scene.cluster.kill(4);
     scene.cluster.start_all();
     assert_eq!(scene.call("admin", &create_topics(&["t"], 1)).topics[0].error, ErrorCode::NONE);
-    assert_eq!(scene.cluster.sandbox.lines_with("which is dead"), [""; 0]);
-    scene.cluster.kill(3);
-    scene.cluster.process(4).await_output("which is dead");
+    assert_eq!(deaths(&scene), 10);
 }
 
 #[test]

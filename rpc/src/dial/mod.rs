@@ -12,12 +12,15 @@ use host::net::Stream;
 use protocol::node::{AdvertisedListener, Hello, WIRE_LEVEL};
 use protocol::wire::DecodeError;
 use protocol::{Address, BrokerId, Request, decode_reply, encode_request};
-use tokio::time::Instant;
+use tokio::io::AsyncReadExt;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::frames::{Inbox, Outbox};
 use crate::{Identity, Passage};
 
 const MAX_REPLY_BYTES: usize = i32::MAX as usize;
+/// For a process to close all its sockets. Twice this must fit a probe's patience.
+const DYING_TIME: Duration = Duration::from_millis(200);
 
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
@@ -87,7 +90,8 @@ impl Connection {
         address: &Address,
     ) -> Result<Self, CallError> {
         // Even without the means to pass, a refusal here tells that the node is dead.
-        let stream = host.network.connect(&address.host, address.port).await?;
+        let connect = || host.network.connect(&address.host, address.port);
+        let mut stream = connect().await?;
         let (connection, peer) = match identity.passages.by_listener.get(listener) {
             Some(Ok(Passage { tls: None, login: None })) | None => {
                 Self::over(stream).greet(identity).await?
@@ -95,7 +99,14 @@ impl Connection {
             Some(Ok(passage)) => {
                 Box::pin(Self::pass(stream, host, identity, passage, address)).await?
             }
-            Some(Err(why)) => return Err(CallError::Security(why.clone())),
+            Some(Err(why)) => {
+                // A dying process still takes connections, but ends them together with its listener.
+                if timeout(DYING_TIME, stream.read_u8()).await.is_ok() {
+                    sleep(DYING_TIME).await;
+                    connect().await?;
+                }
+                return Err(CallError::Security(why.clone()));
+            }
         };
         if identity.is_foreign(peer.cluster_id.as_deref()) {
             return Err(CallError::OtherCluster(peer.cluster_id.unwrap_or_default()));
