@@ -23,6 +23,8 @@ const LARGE_BATCH_BYTES: usize = 64 << 10;
 const RATE_HALF_LIFE_MS: u64 = 2000;
 /// Small mappings lie side by side and share page tables, so a slow log gets only this much room.
 const MAPPING_GROWTH: usize = 4;
+/// Steady logs' reservations end at random multiples of this.
+const PHASE_BYTES: usize = 32 << 10;
 
 #[derive(Default)]
 pub struct Writer {
@@ -78,6 +80,19 @@ impl Rate {
         self.period = period;
         1 << self.bytes.clamp(MIN_STEP_BYTES, MAX_STEP_BYTES).ilog2()
     }
+}
+
+/// Where the room that is prepared for `needed` bytes ends.
+///
+/// A fault zeroes a whole window of read-ahead, and the windows start anew where a reservation has
+/// ended. Logs that fill at one pace would meet theirs all at once. So a steady log's reservations end
+/// at random places, and the first ones of a segment soon.
+fn ready_end(needed: usize, step: usize, random: impl FnOnce() -> u64) -> usize {
+    if step < STEADY_STEP_BYTES {
+        return needed.next_multiple_of(step);
+    }
+    let most = step.min(4 * needed.max(STEADY_STEP_BYTES));
+    (needed + random() as usize % most).next_multiple_of(PHASE_BYTES)
 }
 
 impl Segment {
@@ -161,10 +176,10 @@ impl SegmentFile {
         config: &LogConfig,
     ) -> io::Result<()> {
         let file = self.descriptor(state)?;
-        let now_ms = self.directory.host().clock.monotonic_ms();
-        let step = state.writer.rate.step_bytes(now_ms);
+        let host = self.directory.host();
+        let step = state.writer.rate.step_bytes(host.clock.monotonic_ms());
         let full = usize::try_from(config.segment_bytes).unwrap_or(usize::MAX).max(needed);
-        let mut ready = needed.next_multiple_of(step).min(full);
+        let mut ready = ready_end(needed, step, || host.random.next_u64()).min(full);
 
         // Only the mapping needs blocks ahead. Finding them waits for a busy disk, and so does
         // freeing them, where retention takes a segment that was never written back.
@@ -189,5 +204,18 @@ impl SegmentFile {
         (state.writer.ready_bytes, state.writer.uses_mapping) = (ready, uses_mapping);
         state.writer.fresh_from.get_or_insert(state.summary.size);
         Ok(())
+    }
+}
+
+#[test]
+fn steady_logs_prepare_in_different_places_and_slow_ones_waste_little() {
+    let ends = |needed, step| -> std::collections::BTreeSet<usize> {
+        (0..1000).map(|draw| ready_end(needed, step, || draw * 0x9e37_79b9)).collect()
+    };
+    assert_eq!(ends(100, MIN_STEP_BYTES), [MIN_STEP_BYTES].into());
+    for (needed, most) in [(100, 4 * STEADY_STEP_BYTES), (64 << 20, MAX_STEP_BYTES)] {
+        let ends = ends(needed, MAX_STEP_BYTES);
+        assert!(ends.len() >= 16, "{ends:?}");
+        assert!(ends.iter().all(|end| (needed..=needed + most + PHASE_BYTES).contains(end)));
     }
 }
