@@ -5,9 +5,7 @@ use std::path::PathBuf;
 
 use host::os::SocketOptions;
 use metadata::settings::Notice;
-use rustix::process::{
-    Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit,
-};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tidemark::config::Loaded;
 use tidemark::{Allowance, Node, Stop};
 use tokio::runtime::Builder;
@@ -37,7 +35,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> io::Result<()> {
     if arguments.supervised {
-        set_parent_process_death_signal(Some(Signal::KILL))?;
+        host::os::die_with_parent()?;
     }
     let allowance = allowance();
     grow_descriptor_table(allowance.descriptors);
@@ -110,10 +108,7 @@ fn allowance() -> Allowance {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let descriptors = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |most| most as usize);
-    let mappings = std::fs::read_to_string("/proc/sys/vm/max_map_count")
-        .ok()
-        .and_then(|text| text.trim().parse().ok());
-    let mappings = mappings.unwrap_or(USUAL_MAX_MAPPINGS).min(USUAL_MAX_MAPPINGS);
+    let mappings = host::os::max_mappings().unwrap_or(USUAL_MAX_MAPPINGS).min(USUAL_MAX_MAPPINGS);
     Allowance { descriptors, mappings }
 }
 

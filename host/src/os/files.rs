@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::mapping::OsMapping;
+use super::platform;
 use crate::files::{Entry, File, FileSystem, Mapping, Open};
 
 pub struct OsFiles;
@@ -110,33 +111,12 @@ impl File for OsFile {
         }
     }
 
-    #[cfg(target_os = "linux")]
     fn reserve(&self, range: Range<u64>) -> io::Result<bool> {
-        use rustix::fs::{FallocateFlags, fallocate, fstatfs};
-        use rustix::io::{Errno, retry_on_intr};
-
-        // ext4, XFS and tmpfs. Listing those that are known to write in place is safer than listing
-        // those that do not: an overlay or a network mount can hide either kind.
-        const WRITE_IN_PLACE: [u32; 3] = [0xef53, 0x5846_5342, 0x0102_1994];
-        if !WRITE_IN_PLACE.contains(&(fstatfs(&self.0)?.f_type as u32)) {
-            return Ok(false);
-        }
-        let length = range.end.saturating_sub(range.start);
-        match retry_on_intr(|| fallocate(&self.0, FallocateFlags::empty(), range.start, length)) {
-            Ok(()) => Ok(true),
-            Err(Errno::OPNOTSUPP | Errno::NOSYS) => Ok(false),
-            Err(error) => Err(error.into()),
-        }
+        platform::reserve(&self.0, range)
     }
 
-    #[cfg(not(target_os = "linux"))]
-    fn reserve(&self, _range: Range<u64>) -> io::Result<bool> {
-        Ok(false)
-    }
-
-    #[cfg(target_os = "linux")]
     fn drop_cache(&self) -> io::Result<()> {
-        Ok(rustix::fs::fadvise(&self.0, 0, None, rustix::fs::Advice::DontNeed)?)
+        platform::drop_cache(&self.0)
     }
 
     fn map(&self, filled: usize, capacity: usize) -> io::Result<Arc<dyn Mapping>> {

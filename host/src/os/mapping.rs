@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use bytes::Bytes;
 use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
 
+use super::platform;
 use super::zero_copy::Listing;
 use crate::files::{Mapping, Pace};
 
@@ -116,16 +117,7 @@ impl Mapping for OsMapping {
         }
         // Under `Pace::Slow` the faults alone would read one page at a time.
         let _ = self.map.advise_range(Advice::WillNeed, range.start, bytes.len());
-        #[cfg(target_os = "linux")]
-        match self.map.advise_range(Advice::PopulateRead, range.start, bytes.len()) {
-            // Linux before 5.14 does not know this advice.
-            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {}
-            outcome => return outcome,
-        }
-        for page in bytes.chunks(rustix::param::page_size()) {
-            std::hint::black_box(page[0]);
-        }
-        Ok(())
+        platform::populate(&self.map, range.start, bytes)
     }
 
     fn release(&self, range: Range<usize>) {
@@ -141,8 +133,7 @@ impl Mapping for OsMapping {
         // Advice changes only speed, so a kernel that refuses it does no harm.
         let _ = self.map.advise(if pace == Pace::Slow { Advice::Random } else { Advice::Normal });
         // A huge page is zeroed without a break, which on a virtual machine can take 20 ms.
-        #[cfg(target_os = "linux")]
-        let _ = self.map.advise(Advice::NoHugePage);
+        platform::avoid_huge_pages(&self.map);
     }
 }
 

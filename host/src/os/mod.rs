@@ -4,6 +4,7 @@
 mod files;
 mod mapping;
 mod net;
+mod platform;
 mod zero_copy;
 
 use std::io;
@@ -15,6 +16,7 @@ use tokio::sync::oneshot;
 
 pub use files::OsFiles;
 pub use net::{OsNetwork, SocketOptions};
+pub use platform::{die_with_parent, max_mappings};
 
 use crate::{BoxFuture, Clock, Host, Jobs, Random};
 

@@ -12,9 +12,10 @@ use std::task::{Context, Poll, ready};
 
 use arc_swap::ArcSwap;
 use imbl::OrdMap;
-use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
+
+use super::platform;
 
 /// Below this, the extra system call costs more than the copy.
 const MIN_SENDFILE_BYTES: usize = 64 << 10;
@@ -80,9 +81,8 @@ impl AsyncWrite for ZeroCopyStream {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         match source_of(bytes) {
-            Some((file, mut position)) => self.poll_send(context, |socket| {
-                Ok(rustix::fs::sendfile(socket, &*file, Some(&mut position), bytes.len())?)
-            }),
+            Some((file, position)) => self
+                .poll_send(context, |socket| platform::send_file(socket, &file, position, bytes)),
             None => Pin::new(&mut self.0).poll_write(context, bytes),
         }
     }
@@ -95,11 +95,9 @@ impl AsyncWrite for ZeroCopyStream {
         match slices.iter().position(|slice| source_of(slice).is_some()) {
             None => Pin::new(&mut self.0).poll_write_vectored(context, slices),
             Some(0) => self.poll_write(context, &slices[0]),
-            Some(first) => self.poll_send(context, |socket| {
-                // What comes before the file's bytes shares their first packet.
-                let flags = libc::MSG_MORE | libc::MSG_NOSIGNAL;
-                SockRef::from(socket).send_vectored_with_flags(&slices[..first], flags)
-            }),
+            Some(first) => {
+                self.poll_send(context, |socket| platform::send_ahead(socket, &slices[..first]))
+            }
         }
     }
 
