@@ -16,6 +16,7 @@ mod disk_watch;
 mod fetcher;
 mod fetchers;
 mod housekeeping;
+mod insight;
 mod lanes;
 mod life;
 mod log_dirs;
@@ -45,6 +46,7 @@ use storage::{DataDir, Storage};
 pub use api::BrokerSession;
 use api::FetchSessions;
 use coordination::{Assignors, Coordinator, Peers};
+pub use insight::{Census, DirCensus, Lags, Stage};
 use log_dirs::LogDirs;
 use partition::Commons;
 use replays::Replays;
@@ -80,6 +82,7 @@ pub struct Broker {
     /// Set when this process is first unfenced. Only then does it answer clients.
     is_ready: Watch<bool>,
     is_draining: AtomicBool,
+    recovery: Arc<recovery::Progress>,
     /// What each directory's checkpoints last said. Held while they are written, so that newer ones
     /// are not overwritten by older.
     checkpoints: Arc<tokio::sync::Mutex<Vec<checkpoints::Checkpoints>>>,
@@ -123,6 +126,7 @@ impl Broker {
             slow_checks: Arc::new(tokio::sync::Semaphore::new(MAX_SLOW_CHECKS)),
             is_ready: Watch::default(),
             is_draining: AtomicBool::new(false),
+            recovery: Arc::default(),
             checkpoints: Arc::new(vec![Default::default(); config.log_dirs.len()].into()),
             host,
             identity,

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use futures_util::future::join_all;
 use host::Fault;
@@ -39,6 +41,14 @@ pub struct Recovered {
     pub unread_dir: Option<usize>,
     /// For each data directory that has one.
     lineages: Vec<Option<(Uuid, u32)>>,
+}
+
+/// In directories of logs.
+#[derive(Default)]
+pub struct Progress {
+    pub found: AtomicU64,
+    pub done: AtomicU64,
+    pub has_ended: AtomicBool,
 }
 
 struct Survey {
@@ -90,6 +100,7 @@ impl Broker {
                 "recovered {logs} log(s) after {shutdown} shutdown in {took_ms} ms, checking {checked_bytes} bytes"
             );
         }
+        self.recovery.has_ended.store(true, Relaxed);
         Ok(recovered)
     }
 
@@ -181,7 +192,10 @@ impl Broker {
                 Log::open(&storage, data.path(), name.clone(), config.clone(), was_clean)?;
             Ok(Some((Unclaimed { name, dir, log, high_watermark: Offset(0) }, recovery)))
         };
-        let threads = self.config.recovery_threads_per_dir;
+        let (threads, progress) = (self.config.recovery_threads_per_dir, self.recovery.clone());
+        progress.found.fetch_add(directories.len() as u64, Relaxed);
+        let open =
+            move |directory| open(directory).inspect(|_| _ = progress.done.fetch_add(1, Relaxed));
         let opened = in_lanes(&self.host, threads, directories, open, io::Result::is_err).await;
         opened.into_iter().filter_map(Result::transpose).collect()
     }

@@ -6,7 +6,7 @@ use imbl::OrdMap;
 use metadata::{BrokerState, Image};
 use protocol::features::{TRANSACTION_VERSION, supports};
 use protocol::messages::{LeaderHint, NodeEndpoint};
-use protocol::{BrokerId, ErrorCode, PartitionId, TopicId};
+use protocol::{BrokerId, ErrorCode, Offset, PartitionId, TopicId};
 
 use crate::config::PartitionConfig;
 use crate::partition::Partition;
@@ -45,6 +45,10 @@ impl View {
 
     pub fn find_named(&self, name: &str, index: i32) -> Result<&Hosted, ErrorCode> {
         self.find(PartitionId { topic: self.topic_id(name, TopicId::NONE, false)?, index })
+    }
+
+    pub fn watermark(&self, id: PartitionId) -> Option<Offset> {
+        Some(self.hosted.get(&id)?.partition.visible_ends().0)
     }
 
     /// A broker from before transactions would store their batches, and know nothing of them.

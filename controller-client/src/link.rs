@@ -74,6 +74,16 @@ impl Link {
         link
     }
 
+    /// Whether the active controller accepted the last heartbeat.
+    pub fn is_in_touch(&self) -> bool {
+        self.is_in_touch.get()
+    }
+
+    /// A way to each voter that is known.
+    pub fn voters(&self) -> Vec<Peer> {
+        self.roster.read(|roster| roster.voters.iter().map(|voter| self.dial(voter)).collect())
+    }
+
     pub(crate) fn term(&self) -> u64 {
         self.latest.read(term_of)
     }

@@ -151,7 +151,14 @@ impl Controller {
             return Err(Deposed);
         }
         // A slow reader of the log must not hold up heartbeats.
-        self.host.blocking(move || notes.iter().for_each(|note| note.log())).await;
+        let (history, now_ms) = (self.history.clone(), self.host.clock.wall_ms());
+        let tell = move || {
+            for note in &notes {
+                history.lock().record(note, now_ms);
+                note.log();
+            }
+        };
+        self.host.blocking(tell).await;
         Ok(image.offset)
     }
 }

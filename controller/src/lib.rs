@@ -7,6 +7,7 @@
 mod active;
 mod committed;
 mod decide;
+mod history;
 pub mod quorum;
 mod readers;
 mod recovery;
@@ -21,12 +22,15 @@ use host::{BoxFuture, Host, Watch};
 use metadata::Image;
 use metadata::security::Meters;
 use metadata::settings::NodeConfig;
+use parking_lot::Mutex;
 use protocol::Uuid;
 use rpc::Identity;
 
 use active::Active;
 use committed::Committed;
-use quorum::{Quorum, QuorumConfig};
+use history::History;
+pub use history::{ELECTION_KINDS, Tally};
+use quorum::{Leadership, Quorum, QuorumConfig};
 use readers::Readers;
 pub use service::ControllerSession;
 
@@ -43,6 +47,7 @@ pub struct Controller {
     /// For `controller_mutation_rate`.
     meters: Meters,
     active: Watch<Option<Arc<Active>>>,
+    history: Arc<Mutex<History>>,
 }
 
 impl Controller {
@@ -86,6 +91,7 @@ impl Controller {
             committed,
             readers: Readers::default(),
             active: Watch::default(),
+            history: Arc::default(),
         });
         tokio::spawn(controller.clone().lead_when_elected());
         Ok(controller)
@@ -108,7 +114,15 @@ impl Controller {
         })
     }
 
-    fn image(&self) -> Image {
+    pub fn leadership(&self) -> Leadership {
+        self.quorum.leadership().get()
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.history.lock().tally
+    }
+
+    pub fn image(&self) -> Image {
         self.committed.read(|committed| committed.image.clone())
     }
 

@@ -127,12 +127,24 @@ impl RequestHeader {
 }
 
 pub fn encode_request<R: Request>(request: &R, version: i16, correlation_id: i32) -> Frame {
+    encode_request_from("", request, version, correlation_id)
+}
+
+/// A client id that is too long for the wire is cut.
+pub fn encode_request_from<R: Request>(
+    client_id: &str,
+    request: &R,
+    version: i16,
+    correlation_id: i32,
+) -> Frame {
+    let client_id = &client_id[..client_id.floor_char_boundary(i16::MAX as usize)];
     let mut to = R::API.writer(version);
     to.write(&0i32);
     to.write(&R::API.key);
     to.write(&version);
     to.write(&correlation_id);
-    to.write(&0i16); // An empty client id.
+    to.write(&(client_id.len() as i16));
+    client_id.bytes().for_each(|byte| to.write(&(byte as i8)));
     if to.flexible {
         to.varint(0);
     }

@@ -15,7 +15,10 @@ pub mod scram;
 mod sender;
 pub mod wire;
 
-pub use api::{Admin, Api, Request, RequestHeader, decode_reply, encode_reply, encode_request};
+pub use api::{
+    Admin, Api, Request, RequestHeader, decode_reply, encode_reply, encode_request,
+    encode_request_from,
+};
 pub use error_code::{ErrorCode, Refusal, code_and_message};
 pub use ids::{
     Address, BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionEpoch, PartitionId, TopicId,

@@ -22,9 +22,10 @@ pub mod sasl;
 mod seats;
 mod session;
 pub mod tls;
+mod traffic;
 mod versions;
 
-pub use dial::{CallError, Connection, Peer};
+pub use dial::{CallError, ClientConnection, Connection, Peer};
 pub use gate::{Gate, Passage, Passages};
 pub use identity::Identity;
 pub use listen::{Budgets, Limits, Server, serve};
@@ -32,3 +33,4 @@ pub use seats::{Cap, Caps};
 pub use session::{
     Answer, Outcome, Responder, Route, Screen, Serve, Session, route, screened_route,
 };
+pub use traffic::{ApiTraffic, LATENCY_BOUNDS_MICROS};

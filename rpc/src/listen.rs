@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use host::Host;
@@ -17,7 +17,8 @@ use crate::complaints::Complaints;
 use crate::connection::Served;
 use crate::intake::Intake;
 use crate::seats::{Door, Seats};
-use crate::{Caps, Gate, Identity, Session};
+use crate::traffic::Traffic;
+use crate::{ApiTraffic, Caps, Gate, Identity, Route, Session};
 
 /// Running out of descriptors makes every accept fail at once.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
@@ -55,6 +56,8 @@ pub struct Server {
     pub(crate) intake: Arc<Intake>,
     pub(crate) backlog: Arc<Backlog>,
     pub(crate) aside: Option<Aside>,
+    /// Unset where nobody would read it.
+    pub(crate) traffic: OnceLock<Traffic>,
     seats: Arc<Seats>,
     complaints: Complaints,
 }
@@ -81,9 +84,20 @@ impl Server {
             intake: Arc::new(Intake::new(budgets.intake_bytes)),
             backlog: Arc::new(Backlog::new(budgets.backlog_bytes)),
             aside,
+            traffic: OnceLock::new(),
             seats: Arc::default(),
             complaints: Complaints::default(),
         })
+    }
+
+    /// From now on. All its listeners must serve `S`.
+    pub fn count_traffic<S: Session>(&self) {
+        self.traffic.get_or_init(|| Traffic::new(S::ROUTES.iter().map(Route::api)));
+    }
+
+    /// By the API's name.
+    pub fn traffic(&self) -> BTreeMap<&'static str, ApiTraffic> {
+        self.traffic.get().map(Traffic::read).unwrap_or_default()
     }
 
     /// For connections from now on.

@@ -43,6 +43,7 @@ mod replica_fetch;
 mod screen;
 mod survey_compaction;
 mod survey_logs;
+mod survey_watermarks;
 mod sync_group;
 mod txn_offset_commit;
 mod write_txn_markers;
@@ -54,7 +55,7 @@ use ::metadata::security::Recall;
 use host::BoxFuture;
 use protocol::messages::*;
 use protocol::node::{
-    CopyBatches, Enlist, PlaceMarkers, ReplicaFetch, SurveyCompaction, SurveyLogs,
+    CopyBatches, Enlist, PlaceMarkers, ReplicaFetch, SurveyCompaction, SurveyLogs, SurveyWatermarks,
 };
 use protocol::scram::Scram;
 use protocol::{ErrorCode, Sender};
@@ -175,6 +176,7 @@ protocol::with_forwarded_apis!(dispatch_table! {
         DescribeQuotasRequest,
         CopyBatches,
         SurveyCompaction,
+        SurveyWatermarks,
         SurveyLogs;
     forwarded:
 });

@@ -30,7 +30,7 @@ use tokio::time::Instant;
 pub use assignors::Assignors;
 pub use commit::Decided;
 pub use peers::{Pauses, Peers};
-use shard::{Loaded, Shard};
+use shard::{Loaded, Shard, State};
 
 use crate::Broker;
 use crate::view::View;
@@ -83,6 +83,15 @@ impl<M: Machine> Coordinator<M> {
         let layout = self.layout.load();
         let shard = layout.shards.get(&partition_of(key, layout.partition_count));
         shard.cloned().ok_or(ErrorCode::NOT_COORDINATOR)
+    }
+
+    /// A look at each shard that is led and loaded here. It may see what is not yet committed.
+    pub fn glance<T>(&self, look: impl Fn(&M) -> Vec<T>) -> Vec<T> {
+        let of_shard = |shard: &Arc<Shard<M>>| match &*shard.state.lock() {
+            State::Loaded(loaded) if shard.partition.standing().is_ok() => look(&loaded.machine),
+            _ => Vec::new(),
+        };
+        self.layout.load_full().shards.values().flat_map(of_shard).collect()
     }
 
     /// Follows the broker's view.

@@ -29,7 +29,8 @@ pub struct Commons {
     pub(super) settle_timeout_ms: u64,
     pub(super) leader_throttle: Throttle,
     pub(super) follower_throttle: Throttle,
-    pub(super) cuts_on_promotion: AtomicU64,
+    pub cuts_on_promotion: AtomicU64,
+    pub records_cut_on_promotion: AtomicU64,
     pub(super) settle_timeouts: AtomicU64,
 }
 
@@ -55,6 +56,7 @@ impl Commons {
             deleted: Watch::default(),
             damaged: Watch::default(),
             cuts_on_promotion: AtomicU64::new(0),
+            records_cut_on_promotion: AtomicU64::new(0),
             settle_timeouts: AtomicU64::new(0),
         }
     }

@@ -74,6 +74,9 @@ impl Partition {
             Settlement::Replicated => {}
             Settlement::Cut { from, to } => {
                 let cuts = count(&self.commons.cuts_on_promotion);
+                self.commons
+                    .records_cut_on_promotion
+                    .fetch_add((from - to) as u64, Ordering::Relaxed);
                 info!(
                     "{self}: truncating from offset {from} to {to} on becoming leader in epoch {epoch}: the rest had not reached the whole ISR (cut {cuts} since start)"
                 );

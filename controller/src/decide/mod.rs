@@ -27,7 +27,8 @@ use protocol::features::METADATA_VERSION;
 use protocol::node::{AllocateProducerIds, ProducerIdBlock};
 use protocol::{BrokerEpoch, BrokerId, ErrorCode, PartitionId, TopicId, Uuid};
 
-use election::{Election, Occasion, Standing};
+pub use election::Election;
+use election::{Occasion, Standing};
 pub use features::VoterFeatures;
 use note::Change;
 pub use note::Note;

@@ -7,6 +7,7 @@ mod decisions;
 mod describe_cluster;
 mod elect_leaders;
 mod metadata;
+mod recent_elections;
 mod screen;
 mod security;
 mod update_features;
@@ -56,7 +57,10 @@ macro_rules! dispatch_table {
             }
 
             fn glimpse(&mut self, frame: &[u8]) {
-                self.client_id = String::from_utf8_lossy(RequestHeader::client_id(frame)).into();
+                let client_id = RequestHeader::client_id(frame);
+                if self.client_id.as_bytes() != client_id {
+                    self.client_id = String::from_utf8_lossy(client_id).into();
+                }
             }
 
             fn meet(&mut self, sender: Sender) {
@@ -104,6 +108,7 @@ protocol::with_forwarded_apis!(dispatch_table! {
         AlterPartition,
         Resign,
         AllocateProducerIds,
+        RecentElections,
         DescribeConfigsRequest,
         ListConfigResourcesRequest,
         DescribeClusterRequest,

@@ -9,10 +9,10 @@ mod remove;
 use std::collections::BTreeMap;
 
 use metadata::{Image, Topic};
-use protocol::{ErrorCode, TopicId};
+use protocol::{ErrorCode, Offset, PartitionId, TopicId};
 
-use crate::Name;
 use crate::stored::Committed;
+use crate::{Groups, Name};
 use partitions::Partitions;
 pub use pending::Involved;
 use pending::Pending;
@@ -49,6 +49,28 @@ impl Offsets {
             self.topics.remove(topic);
         }
         was_pending || removed.is_some()
+    }
+}
+
+impl Groups {
+    /// Each group's committed offsets in the partitions that exist.
+    pub fn positions(&self, image: &Image) -> Vec<(Name, Vec<(PartitionId, Offset)>)> {
+        let of_group = |offsets: &Offsets| {
+            let mut positions = Vec::new();
+            for (name, partitions) in &offsets.topics {
+                let Some(topic) = image.topic_named(name) else { continue };
+                let current = partitions.iter().filter(|(index, it)| {
+                    it.is_for(Some(topic))
+                        && it.offset.is_some()
+                        && topic.partition(*index).is_some()
+                });
+                positions.extend(current.map(|(index, it)| {
+                    (PartitionId { topic: topic.id, index: *index }, it.offset)
+                }));
+            }
+            positions
+        };
+        self.groups.values().map(|group| (group.id.clone(), of_group(&group.offsets))).collect()
     }
 }
 

@@ -62,6 +62,13 @@ impl Transactions {
         listed.collect()
     }
 
+    /// When each transaction began that is open, or whose markers are not all written.
+    pub fn open_since_ms(&self) -> Vec<i64> {
+        let open =
+            self.by_id.values().filter(|it| it.status == Status::Ongoing || it.status.is_ending());
+        open.map(|it| it.start_ms).filter(|&start_ms| start_ms >= 0).collect()
+    }
+
     pub fn describe(&self, id: &str) -> Result<DescribedTxn, ErrorCode> {
         let transaction = self.by_id.get(id).ok_or(match id {
             "" => ErrorCode::INVALID_REQUEST,

@@ -18,6 +18,7 @@ macro_rules! between_nodes {
 
 between_nodes! {
     ReplicaFetch, Enlist, PlaceMarkers, CopyBatches, SurveyCompaction, SurveyLogs,
+    SurveyWatermarks, RecentElections,
     Heartbeat, AwaitController, RegisterBroker, PullMetadata, AlterPartition, Resign,
     AllocateProducerIds, Forward, ForwardFor,
     AppendEntries, PreVote, RequestVote, InstallSnapshot, SurveyVoter, Observe, HandOver

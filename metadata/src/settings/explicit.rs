@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::check::accept;
-use super::key::Support;
+use super::key::{Key, Support};
 use super::report::shown;
 use super::table::{self, BROKER, TOPIC};
 use super::{Notice, Overrides, SettingsError, connections};
@@ -15,7 +15,33 @@ pub struct Settings {
     pub(super) values: Overrides,
 }
 
+/// What becomes of one key and its value, whatever the others are.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Used,
+    /// With the reason.
+    NoEffect(&'static str),
+    /// With the warning.
+    Unknown(String),
+    Refused(SettingsError),
+}
+
+fn idle_reason(name: &str, key: &'static Key) -> Option<&'static str> {
+    match table::support_of(key) {
+        Support::NoEffect(reason) => Some(reason),
+        _ => connections::idle_prefix(name, key),
+    }
+}
+
 impl Settings {
+    pub fn judge(name: &str, text: &str) -> Verdict {
+        let Some(key) = table::broker_key(name) else { return Verdict::Unknown(unknown(name)) };
+        match accept(name, key, text) {
+            Ok(_) => idle_reason(name, key).map_or(Verdict::Used, Verdict::NoEffect),
+            Err(error) => Verdict::Refused(error),
+        }
+    }
+
     /// Of two pairs with one key the later wins, and only it is checked.
     pub fn parse(
         pairs: impl IntoIterator<Item = (String, String)>,
@@ -31,11 +57,7 @@ impl Settings {
                 continue;
             };
             let value = accept(&name, key, &text)?;
-            let reason = match table::support_of(key) {
-                Support::NoEffect(reason) => Some(reason),
-                _ => connections::idle_prefix(&name, key),
-            };
-            if let Some(reason) = reason {
+            if let Some(reason) = idle_reason(&name, key) {
                 idle_by_reason.entry(reason).or_default().push(shown(&name));
             }
             values.insert(name, value);
@@ -82,7 +104,7 @@ impl Settings {
         self.value(name).unwrap_or_default()
     }
 
-    pub(super) fn error(
+    pub fn error(
         &self,
         name: &'static str,
         cause: impl Into<String>,

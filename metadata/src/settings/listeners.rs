@@ -229,7 +229,7 @@ fn parse_list(
 }
 
 /// Reads `host:port`, where the host may be empty or an IPv6 address in brackets.
-pub(super) fn parse_address(text: &str) -> Option<Address> {
+pub fn parse_address(text: &str) -> Option<Address> {
     let (host, port) = text.rsplit_once(':')?;
     let host = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host);
     is_name(host).then_some(Address { host: host.to_owned(), port: port.parse().ok()? })

@@ -11,7 +11,7 @@ use super::key::items;
 use super::listeners::Listeners;
 use super::report::shown;
 use super::voters::voters;
-use super::{Discovery, Listener, SecurityConfig, Settings, SettingsError, Voter};
+use super::{Discovery, HttpConfig, Listener, SecurityConfig, Settings, SettingsError, Voter};
 
 #[derive(Clone, Debug)]
 pub struct NodeConfig {
@@ -23,6 +23,7 @@ pub struct NodeConfig {
 
     pub listeners: Vec<Listener>,
     pub security: SecurityConfig,
+    pub http: Option<HttpConfig>,
     /// Broker listeners only, that for other brokers first. An empty host is the machine's name.
     pub advertised: Vec<AdvertisedListener>,
     /// Empty if they are to be found through `discovery`.
@@ -101,6 +102,7 @@ impl NodeConfig {
             voters: voters(&settings, node_id, is_controller, &listeners.quorum_addresses())?,
             discovery: Discovery::new(&settings, &listeners.quorum_addresses())?,
             security: SecurityConfig::new(&settings, listeners.protocols()?)?,
+            http: HttpConfig::new(&settings, is_broker)?,
             listeners: listeners.bound,
             log_dirs,
             metadata_log_dir,

@@ -118,6 +118,7 @@ pub struct ListenerSettings<'a> {
 }
 
 impl<'a> ListenerSettings<'a> {
+    /// A client's have an empty name.
     pub fn new(layers: Layers<'a>, name: &'a str, asked: &'a RefCell<BTreeSet<String>>) -> Self {
         let prefixes = vec![format!("listener.name.{}.", name.to_lowercase()), String::new()];
         Self { layers, name, prefixes, asked }
@@ -188,12 +189,11 @@ impl<'a> ListenerSettings<'a> {
             BROKER.row(key).kind == Kind::Password || (key.ends_with(".url") && it.contains('@'))
         };
         let value = value.map(|it| if is_secret(it) { "[hidden]" } else { it });
-        SettingsError::new(
-            name,
-            value,
-            format!("for listener {}, {}", self.name, cause.as_ref()),
-            cure,
-        )
+        let cause = match self.name {
+            "" => cause.as_ref().to_owned(),
+            listener => format!("for listener {listener}, {}", cause.as_ref()),
+        };
+        SettingsError::new(name, value, cause, cure)
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod compaction;
 mod control;
+mod insight;
 mod raft;
 mod recovery;
 mod repair;
@@ -13,6 +14,7 @@ mod transactions;
 
 pub use compaction::*;
 pub use control::*;
+pub use insight::*;
 pub use raft::*;
 pub use recovery::*;
 pub use repair::*;

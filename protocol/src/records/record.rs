@@ -36,6 +36,24 @@ impl<'a> Record<'a> {
         body.is_empty().then_some(record)
     }
 
+    /// Each header's key and value.
+    pub fn each_header(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
+        let mut rest = self.headers;
+        let count = varint(&mut rest).unwrap_or(0);
+        (0..count).map_while(move |_| Some((sized(&mut rest)??, sized(&mut rest)?)))
+    }
+
+    /// What [`Self::headers`] holds for these keys and values.
+    pub fn encode_headers(headers: &[(String, String)]) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        put_varint(&mut bytes, headers.len() as i64);
+        for text in headers.iter().flat_map(|(key, value)| [key, value]) {
+            put_varint(&mut bytes, text.len() as i64);
+            bytes.extend_from_slice(text.as_bytes());
+        }
+        bytes
+    }
+
     pub fn encode(&self, to: &mut Vec<u8>) {
         let length_of = |field: Option<&[u8]>| field.map_or(-1, |bytes| bytes.len() as i64);
         let (key, value) = (self.key.unwrap_or_default(), self.value.unwrap_or_default());

@@ -8,8 +8,9 @@ use protocol::node::{Forward, ForwardFor, Hello, is_node_api};
 use protocol::wire::{DecodeError, MAX_ELEMENTS};
 use protocol::{Api, Request, RequestHeader};
 
-use super::Served;
+use super::{Served, Unanswered};
 use crate::session::{Call, Handled};
+use crate::traffic::Begun;
 use crate::{Answer, Outcome, Responder, Route, Session, frames, versions};
 
 /// A client's request with more of either is handled off the connection's thread.
@@ -24,15 +25,11 @@ const HELD_BYTES_PER_ELEMENT: usize = 256;
 pub(super) const PRESENT: &str = "the session is back before the next request";
 
 impl<S: Session> Served<S> {
-    /// The outcome, and the memory that it is taken to hold.
-    pub(super) async fn handle(
-        &mut self,
-        frame: io::Result<Bytes>,
-    ) -> io::Result<(Outcome, usize)> {
-        let closed = |why: String| Ok((Outcome::Now(Answer::Close(why)), 0));
+    pub(super) async fn handle(&mut self, frame: io::Result<Bytes>) -> io::Result<Unanswered> {
+        let closed = |why: String| Ok(Outcome::Now(Answer::Close(why)).into());
         if let Ok(frame) = &frame {
             if let Some(outcome) = self.attend_to_login(frame) {
-                return Ok((outcome, 0));
+                return Ok(outcome.into());
             }
             self.session().glimpse(frame);
         }
@@ -52,7 +49,9 @@ impl<S: Session> Served<S> {
             }
         }
         let frame_bytes = rest.len();
-        let (outcome, elements) = match self.dispatch(header, rest).await {
+        let row = S::ROUTES.iter().position(|route| route.api.key == header.key);
+        let begun = self.server.traffic.get().and(row).map(|row| Begun::now(row, frame_bytes));
+        let (outcome, elements) = match self.dispatch(row, header, rest).await {
             Ok(handled) => handled,
             Err(why) => return closed(why),
         };
@@ -63,11 +62,12 @@ impl<S: Session> Served<S> {
             Outcome::Later(_) => elements * HELD_BYTES_PER_ELEMENT + frame_bytes,
             Outcome::Overlapped(_) => elements * HELD_BYTES_PER_ELEMENT,
         };
-        Ok((outcome, held_bytes))
+        Ok(Unanswered { outcome, held_bytes, begun })
     }
 
     async fn dispatch(
         &mut self,
+        row: Option<usize>,
         header: RequestHeader,
         rest: Bytes,
     ) -> Result<(Outcome, usize), String> {
@@ -82,8 +82,8 @@ impl<S: Session> Served<S> {
             let outcome = self.greet(header, rest).map_err(|error| explain(api, error))?;
             return Ok((outcome, 0));
         }
-        let route = S::ROUTES.iter().find(|route| route.api.key == key);
-        let route = route
+        let route = row
+            .map(|row| &S::ROUTES[row])
             .filter(|_| self.is_node || !is_node_api(key))
             .ok_or_else(|| format!("this listener does not serve API key {key}"))?;
         if !route.api.serves(version) {

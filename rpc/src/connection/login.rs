@@ -83,7 +83,7 @@ impl<S: Session> Served<S> {
     }
 
     pub(super) fn reply_and_close(&mut self, reply: Answer, why: String) -> Outcome {
-        self.unanswered.push_back((Outcome::Now(reply), 0));
+        self.unanswered.push_back(Outcome::Now(reply).into());
         Outcome::Now(Answer::Close(why))
     }
 
@@ -201,7 +201,7 @@ impl<S: Session> Served<S> {
             sleep(delay).await;
             reply
         };
-        self.unanswered.push_back((Outcome::Later(Box::pin(late)), 0));
+        self.unanswered.push_back(Outcome::Later(Box::pin(late)).into());
         Outcome::Now(Answer::Close("its login has failed".into()))
     }
 }

@@ -25,6 +25,7 @@ use crate::backlog::Share;
 use crate::frames::{Inbox, Outbox};
 use crate::intake::Loan;
 use crate::seats::Pass;
+use crate::traffic::Begun;
 use crate::{Answer, Gate, Limits, Outcome, Server, Session};
 
 /// Beyond any of these, the connection's requests wait in its socket.
@@ -49,8 +50,7 @@ pub(crate) struct Served<S> {
     inbox: Inbox,
     loan: Loan,
     outbox: Outbox,
-    /// Each with the memory that it is taken to hold.
-    unanswered: VecDeque<(Outcome, usize)>,
+    unanswered: VecDeque<Unanswered>,
     unanswered_bytes: usize,
     share: Share,
     /// The peer has said Hello, and is not known to belong to another cluster.
@@ -68,6 +68,19 @@ pub(crate) struct Served<S> {
     received_bytes: usize,
     /// The frame under way has come so slowly that its size is no longer believed.
     is_slow: bool,
+}
+
+struct Unanswered {
+    outcome: Outcome,
+    /// The memory that it is taken to hold.
+    held_bytes: usize,
+    begun: Option<Begun>,
+}
+
+impl From<Outcome> for Unanswered {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, held_bytes: 0, begun: None }
+    }
 }
 
 /// What a connection has done since it last waited. A lone request does not read the clock.
@@ -140,16 +153,16 @@ impl<S: Session> Served<S> {
                 if self.has_had_its_turn() {
                     yield_now().await;
                 }
-                let (outcome, held_bytes) = self.handle(frame).await?;
-                self.unanswered.push_back((outcome, held_bytes));
-                self.unanswered_bytes += held_bytes;
+                let request = self.handle(frame).await?;
+                self.unanswered_bytes += request.held_bytes;
+                self.unanswered.push_back(request);
                 self.end_frame();
                 if let Some(pause) = self.session().pause() {
                     let silence = async {
                         pause.await;
                         Answer::Silence
                     };
-                    self.unanswered.push_back((Outcome::Later(Box::pin(silence)), 0));
+                    self.unanswered.push_back(Outcome::Later(Box::pin(silence)).into());
                 }
             }
             if !poll_fn(|context| self.poll_progress(context, nap.as_mut())).await? {
@@ -165,8 +178,8 @@ impl<S: Session> Served<S> {
     fn takes_requests(&self) -> bool {
         self.closing.is_none()
             && !matches!(
-                self.unanswered.back(),
-                Some((Outcome::Later(_) | Outcome::Now(Answer::Close(_)), _))
+                self.unanswered.back().map(|it| &it.outcome),
+                Some(Outcome::Later(_) | Outcome::Now(Answer::Close(_)))
             )
             && self.unanswered.len() < MAX_UNANSWERED
             && self.unanswered_bytes < MAX_UNANSWERED_BYTES
@@ -262,7 +275,7 @@ impl<S: Session> Served<S> {
     }
 
     fn next_answer(&mut self, context: &mut Context<'_>) -> Option<Answer> {
-        let (outcome, held_bytes) = self.unanswered.front_mut()?;
+        let Unanswered { outcome, held_bytes, begun } = self.unanswered.front_mut()?;
         let answer = match outcome {
             Outcome::Now(answer) => std::mem::replace(answer, Answer::Silence),
             Outcome::Later(answer) | Outcome::Overlapped(answer) => {
@@ -273,6 +286,13 @@ impl<S: Session> Served<S> {
             }
         };
         self.unanswered_bytes -= *held_bytes;
+        if let Some((begun, traffic)) = begun.take().zip(self.server.traffic.get()) {
+            let (own, shared) = match &answer {
+                Answer::Reply(frame) => frame.own_and_shared_bytes(),
+                _ => (0, 0),
+            };
+            traffic.count(begun, own + shared);
+        }
         self.unanswered.pop_front();
         Some(answer)
     }

@@ -58,7 +58,7 @@ impl Connection {
         })
     }
 
-    async fn log_in(&mut self, login: &Login, host: &Host) -> Result<(), CallError> {
+    pub(super) async fn log_in(&mut self, login: &Login, host: &Host) -> Result<(), CallError> {
         let failed = |why: String| {
             CallError::Security(format!("cannot log in by {}: {why}", login.mechanism()))
         };

@@ -1,5 +1,6 @@
-//! Connections to other nodes.
+//! Connections to other nodes, and those of a client.
 
+mod client;
 mod enter;
 
 use std::future::poll_fn;
@@ -11,9 +12,11 @@ use host::Host;
 use host::net::Stream;
 use protocol::node::{AdvertisedListener, Hello, WIRE_LEVEL};
 use protocol::wire::DecodeError;
-use protocol::{Address, BrokerId, Request, decode_reply, encode_request};
+use protocol::{Address, BrokerId, Request, decode_reply, encode_request_from};
 use tokio::io::AsyncReadExt;
 use tokio::time::{Instant, sleep, timeout};
+
+pub use client::ClientConnection;
 
 use crate::frames::{Inbox, Outbox};
 use crate::{Identity, Passage};
@@ -36,6 +39,9 @@ pub enum CallError {
     OtherNode(BrokerId),
     #[error("{0}")]
     Security(String),
+    /// Only for a client.
+    #[error("{0}")]
+    Login(String),
 }
 
 impl CallError {
@@ -50,7 +56,7 @@ impl CallError {
                 )
             }
             Self::OtherCluster(_) | Self::OtherNode(_) => true,
-            Self::TimedOut | Self::Malformed(_) | Self::Security(_) => false,
+            Self::TimedOut | Self::Malformed(_) | Self::Security(_) | Self::Login(_) => false,
         }
     }
 }
@@ -63,6 +69,7 @@ pub struct Connection {
     sent: i32,
     received: i32,
     version: i16,
+    client_id: String,
     /// Shortly before its login expires. Dialling again is the renewal.
     stale_at: Option<Instant>,
     /// Who answered.
@@ -125,6 +132,7 @@ impl Connection {
             sent: 0,
             received: 0,
             version: 0,
+            client_id: String::new(),
             stale_at: None,
             peer: Hello::default(),
         }
@@ -138,7 +146,7 @@ impl Connection {
     /// Queues a request. It leaves while [`Self::receive`] is awaited.
     pub fn send<R: Request>(&mut self, request: &R) {
         self.sent = self.sent.wrapping_add(1);
-        self.outbox.push(encode_request(request, self.version, self.sent));
+        self.outbox.push(encode_request_from(&self.client_id, request, self.version, self.sent));
     }
 
     /// The reply to the oldest request that has none. Dropping the future loses nothing.

@@ -44,7 +44,7 @@ impl Tls {
 
     /// With the user that the client's certificate names, if there is one and it `wants_name`. What
     /// the client has done wrong is `InvalidData`.
-    pub(crate) async fn accept(
+    pub async fn accept(
         &self,
         stream: Box<dyn Stream>,
         wants_name: bool,

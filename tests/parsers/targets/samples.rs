@@ -242,6 +242,8 @@ fn of_brokers() -> Vec<Sample> {
         })),
         sample(SurveyLogs { partitions: vec![Leaderless { partition, leader_epoch }] }),
         sample(CopyBatches { partition, from: Offset(0), to: Offset(9), leader_epoch }),
+        sample(SurveyWatermarks { partitions: vec![partition] }),
+        sample(RecentElections { most: 5 }),
         sample(SurveyCompaction { partition, below: Offset(9), wanted: Offset(1) }),
         sample(with!(AwaitController { max_wait_ms: 10 })),
         sample(with!(RegisterBroker {

@@ -35,7 +35,8 @@ pub(super) const JAVA_SECURITY: Support =
 pub(super) const KERBEROS: Support =
     NoEffect("there is no GSSAPI, and a listener that offers it stops start-up");
 pub(super) const LZ4: Support = NoEffect("lz4 is written at one level");
-pub(super) const METRICS: Support = NoEffect("Kafka's metrics and their reporters do not exist");
+pub(super) const METRICS: Support =
+    NoEffect("there is no JMX and no reporter: http.listen serves the metrics");
 pub(super) const OWN_TOKENS: Support =
     NoEffect("a node gets a new token when it next dials after half of the last one's time");
 pub(super) const PATTERNS: Support = NoEffect("a pattern is matched as soon as topics change");
