@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use tracing::info;
 
 use crate::security::Security;
-use crate::{Allowance, Directories, limits};
+use crate::{Allowance, Directories, http, limits};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
@@ -127,6 +127,14 @@ impl Node {
             }
             info!("node {} listens on {}://{}", config.node_id, spec.name, spec.bind);
         }
+        let (parts, web) = (
+            http::Parts {
+                broker: broker.clone().map(|it| (it, for_broker)),
+                controller: controller.clone().map(|it| (it, for_controller)),
+            },
+            std::mem::take(&mut security.web),
+        );
+        http::start(&host, &config, parts, web, &mut servers).await?;
         security.follow_changes(broker.clone(), &mut servers);
         Ok(Self {
             host,

@@ -19,6 +19,17 @@ const MAX_VOTERS: u16 = 3;
 /// Long enough to see the cluster carry on without the node.
 const RESTART_DELAY: Duration = Duration::from_secs(5);
 const STOP_PATIENCE: Duration = Duration::from_secs(20);
+/// With an override of one of these, the console may need more than is known here, and is left off.
+const CONSOLE_CONCERNS: [&str; 8] = [
+    "advertised.",
+    "authorizer.",
+    "console.",
+    "http.",
+    "listener",
+    "process.roles",
+    "sasl.",
+    "ssl.",
+];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -28,7 +39,7 @@ pub struct Arguments {
     /// Where to keep the data. Without it, the data is temporary
     #[arg(long, value_name = "D")]
     dir: Option<PathBuf>,
-    /// The first node's port. The other nodes' follow it, and then the controllers'
+    /// The first node's port. The other nodes' follow it, then the controllers', and then the consoles'
     #[arg(long, default_value_t = 9092, value_parser = clap::value_parser!(u16).range(1..=65_000))]
     port: u16,
     /// A setting for every node
@@ -47,6 +58,8 @@ struct Cluster {
     arguments: Arguments,
     program: PathBuf,
     dir: PathBuf,
+    /// Of each node, or of none.
+    http_ports: Vec<u16>,
     progress: Watch<Progress>,
 }
 
@@ -59,9 +72,10 @@ pub fn run(arguments: Arguments) -> io::Result<()> {
             .path()
             .to_owned(),
     };
-    let cluster =
-        Cluster { arguments, program: std::env::current_exe()?, dir, progress: Watch::default() };
+    let (program, progress) = (std::env::current_exe()?, Watch::default());
+    let mut cluster = Cluster { arguments, program, dir, http_ports: Vec::new(), progress };
     cluster.check()?;
+    cluster.http_ports = cluster.choose_http_ports()?;
     // One thread: a child is tied to the thread that started it.
     tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -101,6 +115,22 @@ impl Cluster {
         Ok(())
     }
 
+    /// Any free port stands in for one that is taken.
+    fn choose_http_ports(&self) -> io::Result<Vec<u16>> {
+        let Arguments { port, nodes, overrides, .. } = &self.arguments;
+        if overrides
+            .iter()
+            .any(|it| CONSOLE_CONCERNS.iter().any(|key| it.trim_start().starts_with(key)))
+        {
+            return Ok(Vec::new());
+        }
+        let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
+        let wanted = (port + nodes + self.voter_count()..).take((*nodes).into());
+        let held: Vec<_> =
+            wanted.map(|port| bind(port).or_else(|_| bind(0))).collect::<Result<_, _>>()?;
+        held.iter().map(|it| Ok(it.local_addr()?.port())).collect()
+    }
+
     fn settings(&self, id: u16) -> Vec<String> {
         let voters =
             (1..=self.voter_count()).map(|id| format!("{id}@{}", self.controller_address(id)));
@@ -124,7 +154,13 @@ impl Cluster {
             format!("controller.quorum.voters={}", voters.collect::<Vec<_>>().join(",")),
             format!("log.dirs={}", self.dir.join(format!("node-{id}")).display()),
         ];
-        own.into_iter().chain(self.arguments.overrides.iter().cloned()).collect()
+        let http = self.http_ports.get(usize::from(id) - 1).map(|port| {
+            [format!("http.listen=127.0.0.1:{port}"), "console.enable=true".to_owned()]
+        });
+        own.into_iter()
+            .chain(http.into_iter().flatten())
+            .chain(self.arguments.overrides.iter().cloned())
+            .collect()
     }
 
     async fn run(self: Arc<Self>) -> io::Result<()> {
@@ -230,9 +266,15 @@ impl Cluster {
             Some(dir) => format!("The data stays in {}.", dir.display()),
             None => "The data is temporary; --dir keeps it.".to_owned(),
         };
+        let console = self
+            .http_ports
+            .first()
+            .map(|port| format!("The console is at http://127.0.0.1:{port}\n\n"));
+        let console = console.unwrap_or_default();
         format!(
-            "\nTidemark is ready.\n\n  node  address           process\n{rows}\nTry:\n\n  \
-             echo hello | kcat -b {first} -P -t greetings\n  \
+            "\nTidemark is ready.\n\n  node  address           process\n{rows}\n{console}Try:\n\n  \
+             echo hello | tidemark produce greetings -b {first}\n  \
+             tidemark consume greetings --exit -b {first}\n  \
              kcat -b {first} -C -t greetings -e\n  \
              kafka-topics.sh --bootstrap-server {first} --describe\n  \
              kill -9 {victim}    # nothing is lost, and the node comes back\n\n\

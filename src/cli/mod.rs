@@ -1,37 +1,131 @@
 //! The command line. Unlike a node, it may reach the operating system directly.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
+mod acl;
+mod check;
+mod cluster;
+mod config;
+mod consume;
 mod dev;
 mod first_user;
 mod format;
+mod group;
+mod log;
 mod logging;
+mod output;
+mod produce;
+mod rebalance;
+mod remote;
 mod server;
+mod topic;
+mod user;
+mod values;
 
+use std::error::Error;
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::process::ExitCode;
 
+use clap::CommandFactory;
 use tidemark::config::{Loaded, Sources, load};
+use tidemark::text::shown;
 use tokio::signal::unix::{SignalKind, signal};
+
+type Failure = Box<dyn Error>;
+type Outcome<T = ()> = Result<T, Failure>;
+
+/// The command worked, and its answer is no. 1 is for a failure, and 2 for wrong arguments.
+const EXIT_NO: u8 = 3;
 
 /// One binary that replaces an Apache Kafka cluster.
 #[derive(clap::Parser)]
-#[command(name = "tidemark", version)]
+#[command(
+    name = "tidemark",
+    version,
+    after_help = "Examples:
+  tidemark dev
+  echo hello | tidemark produce greetings
+  tidemark consume greetings --exit
+  tidemark cluster status"
+)]
 pub enum Command {
     /// Start a cluster on this machine, to try things out
+    #[command(after_help = "Example:\n  tidemark dev --nodes 5 --dir data")]
     Dev(dev::Arguments),
     /// Prepare a node's data directories, as kafka-storage.sh format does
+    #[command(
+        after_help = "Example:\n  tidemark format --cluster-id shop --config server.properties"
+    )]
     Format(format::Arguments),
     /// Run one node
+    #[command(
+        after_help = "Example:\n  tidemark server server.properties --override http.listen=:9640"
+    )]
     Server(server::Arguments),
+    /// Create, list, describe, alter and delete topics
+    Topic(topic::Arguments),
+    /// Write each line of standard input as a record
+    Produce(produce::Arguments),
+    /// Print a topic's records
+    Consume(consume::Arguments),
+    /// See consumer groups and their lag, and move their offsets
+    Group(group::Arguments),
+    /// Check a cluster's health, and move replicas between its brokers
+    Cluster(cluster::Arguments),
+    /// Read and change settings, and check a properties file
+    Config(config::Arguments),
+    /// List, create and delete access rules
+    Acl(acl::Arguments),
+    /// List, set and delete SCRAM users
+    User(user::Arguments),
+    /// Read and verify segment files, without a cluster
+    Log(log::Arguments),
+    /// Print a shell's completions
+    #[command(after_help = "Example:\n  source <(tidemark completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Command {
-    pub fn run(self) -> io::Result<()> {
+    pub fn run(self) -> Outcome<ExitCode> {
         match self {
-            Self::Dev(arguments) => dev::run(arguments),
-            Self::Format(arguments) => format::run(arguments),
-            Self::Server(arguments) => server::run(arguments),
+            Self::Dev(arguments) => dev::run(arguments)?,
+            Self::Format(arguments) => format::run(arguments)?,
+            Self::Server(arguments) => server::run(arguments)?,
+            Self::Topic(arguments) => topic::run(arguments)?,
+            Self::Produce(arguments) => produce::run(arguments)?,
+            Self::Consume(arguments) => consume::run(arguments)?,
+            Self::Group(arguments) => group::run(arguments)?,
+            Self::Cluster(arguments) => return cluster::run(arguments),
+            Self::Config(arguments) => return config::run(arguments),
+            Self::Acl(arguments) => acl::run(arguments)?,
+            Self::User(arguments) => user::run(arguments)?,
+            Self::Log(arguments) => return log::run(arguments),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "tidemark", &mut script);
+                output::write(&script)?;
+            }
         }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+pub fn report(failure: &(dyn Error + 'static)) -> ExitCode {
+    if failure.is::<output::Closed>() {
+        return ExitCode::SUCCESS;
+    } else if logging::is_json() {
+        tracing::error!("{failure}");
+    } else {
+        let _ = writeln!(io::stderr(), "error: {}", shown(failure.to_string()));
+    }
+    ExitCode::FAILURE
+}
+
+/// The status of a command that answers yes or no. It holds even if nobody has read the words.
+fn verdict(is_yes: bool, printed: Outcome) -> Outcome<ExitCode> {
+    match printed {
+        Err(failure) if !failure.is::<output::Closed>() => Err(failure),
+        _ => Ok(if is_yes { ExitCode::SUCCESS } else { EXIT_NO.into() }),
     }
 }
 

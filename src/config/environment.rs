@@ -3,10 +3,10 @@
 use metadata::settings::{Notice, Settings};
 
 use super::{ConfigError, Given, GivenByKey, Origin};
+use crate::security::jaas::JAAS_FILE;
 
 const PREFIX: &str = "KAFKA_";
 const STRONGER_PREFIX: &str = "KAFKA_CFG_";
-const JAAS_FILE: &str = "java.security.auth.login.config";
 const CLUSTER_ID_VARIABLES: [&str; 3] =
     ["CLUSTER_ID", "KAFKA_KRAFT_CLUSTER_ID", "KAFKA_CLUSTER_ID"];
 

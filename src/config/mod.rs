@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 
 use metadata::settings::{NodeConfig, Notice, Settings, SettingsError};
 
+pub use properties::Entry;
+
 /// With none of these set, the user has described no cluster and gets [`SINGLE_NODE`].
 const CLUSTER_KEYS: [&str; 5] = [
     "process.roles",
@@ -104,20 +106,24 @@ pub fn load(sources: &Sources) -> Result<Loaded, ConfigError> {
     Ok(Loaded { config, cluster_id: environment::cluster_id(&sources.environment)?, notices })
 }
 
-fn read_file(path: &Path, notices: &mut Vec<Notice>) -> Result<GivenByKey, ConfigError> {
+/// A properties file's entries, in order.
+pub fn read_properties(path: &Path) -> Result<Vec<Entry>, ConfigError> {
     #[allow(clippy::disallowed_methods, reason = "settings are read before there is a host")]
     let bytes = std::fs::read(path)
         .map_err(|error| ConfigError::Unreadable { path: path.to_owned(), error })?;
-    let origin = |line| Origin::Line(path.to_owned(), line);
-    let entries = properties::parse(&bytes).map_err(|error| ConfigError::Malformed {
-        origin: origin(error.line),
+    properties::parse(&bytes).map_err(|error| ConfigError::Malformed {
+        origin: Origin::Line(path.to_owned(), error.line),
         problem: error.problem.to_owned(),
-    })?;
+    })
+}
+
+fn read_file(path: &Path, notices: &mut Vec<Notice>) -> Result<GivenByKey, ConfigError> {
+    let (entries, origin) = (read_properties(path)?, |line| Origin::Line(path.to_owned(), line));
     if entries.is_empty() {
         notices.push(Notice::Warning(format!("{} holds no settings", path.display())));
     }
     let mut given = GivenByKey::new();
-    for properties::Entry { line, key, value } in entries {
+    for Entry { line, key, value } in entries {
         let (place, name) = (origin(line), key.escape_debug());
         if given.get(&key).is_some_and(|earlier| earlier.value != value) {
             notices.push(Notice::Info(format!("{place}: {name} replaces an earlier value")));

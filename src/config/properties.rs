@@ -6,7 +6,7 @@ use std::str::Chars;
 const BLANKS: [char; 3] = [' ', '\t', '\x0c'];
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Entry {
+pub struct Entry {
     /// Where it starts, counted from 1.
     pub line: usize,
     pub key: String,

@@ -5,6 +5,9 @@ use std::iter::Peekable;
 use std::str::Chars;
 use std::vec::IntoIter;
 
+/// The setting that names such a file.
+pub const JAAS_FILE: &str = "java.security.auth.login.config";
+
 const FLAGS: [&str; 4] = ["required", "requisite", "sufficient", "optional"];
 
 pub struct Module {

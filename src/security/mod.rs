@@ -1,15 +1,16 @@
 //! From a node's settings to its listeners' gates, and to its passages through other nodes'.
 
 mod bearer;
+mod client;
 mod http;
 pub mod jaas;
 mod sasl;
 mod tls;
+mod web;
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use broker::Broker;
@@ -22,7 +23,9 @@ use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 use bearer::KeySource;
+pub use client::client_passage;
 use tls::Stores;
+pub use web::{ConsoleWay, Web};
 
 pub struct Security {
     host: Host,
@@ -30,13 +33,29 @@ pub struct Security {
     /// Of the listeners that have one.
     pub gates: BTreeMap<String, Arc<Gate>>,
     pub passages: Passages,
+    pub web: Web,
+    /// The settings that no listener or authorizer uses.
+    pub idle: Vec<String>,
     stores: Vec<Stores>,
     key_sources: Vec<KeySource>,
 }
 
 impl Security {
-    /// Reads every key, and fails for a setting that cannot be honoured.
+    /// [`Self::offline`], and then the key sets of those who issue tokens.
     pub async fn load(host: &Host, config: &NodeConfig) -> io::Result<Self> {
+        let (own_host, config) = (host.clone(), config.clone());
+        let security = host
+            .blocking(move || Self::offline(&own_host, &config))
+            .await
+            .map_err(io::Error::other)?;
+        for source in &security.key_sources {
+            source.load(host).await.map_err(io::Error::other)?;
+        }
+        Ok(security)
+    }
+
+    /// Blocking. Reads every key, and fails for a setting that cannot be honoured.
+    pub fn offline(host: &Host, config: &NodeConfig) -> Result<Self, SettingsError> {
         let of_quorum = config.discovery.listener_name.clone();
         let mut security = Self {
             host: host.clone(),
@@ -47,16 +66,12 @@ impl Security {
                 of_brokers: config.advertised.first().map(|it| it.name.clone()),
                 by_listener: BTreeMap::new(),
             },
+            web: Web::default(),
+            idle: Vec::new(),
             stores: Vec::new(),
             key_sources: Vec::new(),
         };
-        let config = config.clone();
-        let read = move || security.read(&config).map(|()| security);
-        let security = host.blocking(read).await.map_err(io::Error::other)?;
-        for source in &security.key_sources {
-            source.load(host).await.map_err(io::Error::other)?;
-        }
-        Ok(security)
+        security.read(config).map(|()| security)
     }
 
     fn read(&mut self, config: &NodeConfig) -> Result<(), SettingsError> {
@@ -69,8 +84,7 @@ impl Security {
             }
             let own = config.listeners.iter().find(|it| it.name == *name);
             let is_quorums = *name == self.passages.of_quorum;
-            let is_dialled =
-                is_quorums || config.advertised.first().is_some_and(|it| it.name == *name);
+            let is_dialled = is_quorums || self.passages.of_brokers.as_ref() == Some(name);
             // What a listener of other nodes may lack is no fault, and makes no setting count as used.
             let aside = RefCell::default();
             let asked = if own.is_some() || is_dialled { &asked } else { &aside };
@@ -101,9 +115,12 @@ impl Security {
                 .by_listener
                 .insert(name.clone(), passage.map_err(|error| error.to_string()));
         }
+        self.read_web(config, &asked)?;
         warnings.extend(self.open_listeners());
         warnings.into_iter().for_each(|line| warn!("{line}"));
-        note_idle_settings(config, &asked.into_inner());
+        self.idle =
+            config.settings.unused_for_security(&asked.into_inner()).map(str::to_owned).collect();
+        note_idle_settings(config, &self.idle);
         Ok(())
     }
 
@@ -134,22 +151,20 @@ impl Security {
         Ok(Gate { sasl: sasl.transpose()?, host, tls, expects_nodes })
     }
 
+    fn authenticates(&self, listener: &str) -> bool {
+        self.gates.get(listener).is_some_and(|gate| gate.sasl.is_some())
+            || self
+                .stores
+                .iter()
+                .any(|it| it.listener == listener && it.policy.client_auth == ClientAuth::Required)
+    }
+
     fn open_listeners(&self) -> impl Iterator<Item = String> {
-        let authenticates = |name: &str| {
-            self.gates.get(name).is_some_and(|gate| gate.sasl.is_some())
-                || self
-                    .stores
-                    .iter()
-                    .any(|it| it.listener == name && it.policy.client_auth == ClientAuth::Required)
-        };
-        let is_local = |host: &str| {
-            host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback())
-        };
         let open = self
             .config
             .listeners
             .iter()
-            .filter(move |it| !is_local(&it.bind.host) && !authenticates(&it.name));
+            .filter(move |it| !it.bind.is_loopback() && !self.authenticates(&it.name));
         open.map(|it| {
             format!(
                 "{}://{} is open to the network without authentication: bind it to 127.0.0.1, or give it SASL or client certificates",
@@ -169,10 +184,8 @@ impl Security {
     }
 }
 
-fn note_idle_settings(config: &NodeConfig, asked: &BTreeSet<String>) {
-    let idle = Vec::from_iter(
-        config.settings.unused_for_security(asked).map(|it| it.escape_debug().to_string()),
-    );
+fn note_idle_settings(config: &NodeConfig, idle: &[String]) {
+    let idle = Vec::from_iter(idle.iter().map(|it| it.escape_debug().to_string()));
     if !idle.is_empty() {
         let verb = if idle.len() == 1 { "has" } else { "have" };
         info!(

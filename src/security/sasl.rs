@@ -12,10 +12,9 @@ use protocol::scram::{ITERATIONS, Scram};
 use rpc::sasl::{Login, Mechanism, Mechanisms, OAUTHBEARER, PLAIN, Passwords, scram};
 
 use super::bearer::{KeySource, OwnTokens};
-use super::jaas;
+use super::jaas::{self, JAAS_FILE};
 
 const JAAS: &str = "sasl.jaas.config";
-const JAAS_FILE: &str = "java.security.auth.login.config";
 const ENABLED: &str = "sasl.enabled.mechanisms";
 const KNOWN: &str = "use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER";
 const PACKAGE: &str = "org.apache.kafka.common.security";
@@ -110,7 +109,7 @@ fn name_and_password<'a>(
     both.ok_or_else(|| {
         settings.error(
             JAAS,
-            "this node cannot log in at others",
+            "there is no name and password to log in with",
             "give the login module a username and a password",
         )
     })
@@ -125,7 +124,7 @@ pub fn login(
     let key = mechanism_key(is_quorums);
     let name = settings.get(key).unwrap_or_default();
     if ![PLAIN, OAUTHBEARER].contains(&name) && Scram::from_name(name).is_none() {
-        return Err(settings.error(key, "this node cannot log in by that mechanism", KNOWN));
+        return Err(settings.error(key, "there is no login by that mechanism", KNOWN));
     }
     let settings = &settings.for_mechanism(name);
     let options = options(host, settings, name)?;

@@ -1,0 +1,235 @@
+//! `tidemark consume`
+
+use std::collections::BTreeSet;
+use std::io::{self, IsTerminal};
+use std::sync::Arc;
+
+use client::{Client, Member, Message, Offsets, Place, Position, Reader};
+use protocol::ErrorCode;
+use tidemark::text::{safe_json, shown};
+
+use super::output::{self, Style, warn};
+use super::remote::Remote;
+use super::topic::chosen_partitions;
+use super::{Outcome, termination, values};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Control characters and bytes that are not UTF-8 are spelled out, unless --raw is given.
+
+Examples:
+  tidemark consume events --exit
+  tidemark consume events --from 15m --json
+  tidemark consume events --partition 0 --from -10 --verbose
+  tidemark consume events --group billing"
+)]
+pub struct Arguments {
+    #[arg(value_parser = values::topic)]
+    topic: String,
+    #[arg(short = 'o', long, value_name = "WHERE", default_value = "start", aliases = ["offset", "time"])]
+    #[arg(allow_negative_numbers = true, value_parser = values::position, help = format!("Where to begin: {}", values::POSITIONS))]
+    from: Position,
+    /// Read only these partitions
+    #[arg(short, long, value_name = "N,...", value_delimiter = ',', conflicts_with = "group")]
+    partition: Vec<i32>,
+    /// Join this group, go on from its offsets where it has any, and commit what is printed
+    #[arg(short, long, value_parser = values::name)]
+    group: Option<String>,
+    /// Stop after so many records
+    #[arg(short = 'n', long, value_name = "N")]
+    count: Option<usize>,
+    /// Stop where the partitions ended when reading began
+    #[arg(short, long)]
+    exit: bool,
+    /// Print each key, and this, before its value
+    #[arg(short = 'K', long, value_name = "TEXT", conflicts_with_all = ["json", "verbose"])]
+    key_separator: Option<String>,
+    /// Also print the partition, offset, time, key and headers
+    #[arg(short, long, conflicts_with = "json")]
+    verbose: bool,
+    /// Print the bytes as they are, unless to a terminal
+    #[arg(long, conflicts_with_all = ["json", "verbose"])]
+    raw: bool,
+    /// Include the records of open and aborted transactions
+    #[arg(long)]
+    uncommitted: bool,
+    #[command(flatten)]
+    style: Style,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+struct Consumption<'a> {
+    arguments: &'a Arguments,
+    client: Arc<Client>,
+    /// Its positions are never past what has been printed.
+    reader: Reader,
+    member: Option<Member>,
+    /// Under --exit.
+    ends: Offsets,
+    left: usize,
+}
+
+pub fn run(arguments: Arguments) -> Outcome {
+    if arguments.raw && io::stdout().is_terminal() {
+        return Err(
+            "--raw would let records steer this terminal; send it to a file or a pipe".into()
+        );
+    }
+    arguments.remote.run(async |client| {
+        let topic = client.topic(&arguments.topic).await?;
+        let mut it = Consumption {
+            reader: Reader::new(
+                client.clone(),
+                &topic.name,
+                !arguments.uncommitted,
+                Offsets::new(),
+            ),
+            member: arguments
+                .group
+                .clone()
+                .map(|group| Member::new(client.clone(), group, topic.clone())),
+            ends: Offsets::new(),
+            left: arguments.count.unwrap_or(usize::MAX),
+            arguments: &arguments,
+            client,
+        };
+        if it.member.is_none() {
+            it.take_up(chosen_partitions(&topic, &arguments.partition)?).await?;
+            return it.follow().await;
+        }
+        let terminated = termination()?;
+        let outcome = tokio::select! {
+            biased;
+            () = terminated => Ok(()),
+            outcome = it.follow() => outcome,
+        };
+        let left = async { Some(it.member?.leave(&it.reader.positions).await) };
+        let left = left.await.transpose();
+        outcome.and(left.map(drop).map_err(Into::into))
+    })
+}
+
+impl Consumption<'_> {
+    async fn take_up(&mut self, places: BTreeSet<Place>) -> Outcome {
+        let (Arguments { from, group, exit, uncommitted, .. }, client) =
+            (self.arguments, &self.client);
+        self.reader.positions.retain(|place, _| places.contains(place));
+        let mut new = BTreeSet::from_iter(
+            places.into_iter().filter(|it| !self.reader.positions.contains_key(it)),
+        );
+        if new.is_empty() {
+            return Ok(());
+        } else if *exit {
+            self.ends.extend(client.locate(&new, Position::End, !uncommitted).await?);
+        }
+        if let Some(group) = group {
+            let committed = client.committed(group).await?.into_iter();
+            self.reader.positions.extend(committed.filter(|(place, _)| new.remove(place)));
+        }
+        let starts = client.locate(&new, *from, !uncommitted).await?;
+        if let Position::At(offset) = from {
+            let ends = client.locate(&new, Position::End, false).await?;
+            if let Some(((topic, index), end)) = ends.iter().find(|it| it.1 < offset) {
+                return Err(format!("partition {topic}-{index} ends at offset {end}; choose a lower --from, or another --partition").into());
+            }
+        }
+        self.reader.positions.extend(starts);
+        Ok(())
+    }
+
+    async fn follow(&mut self) -> Outcome {
+        while self.left > 0 {
+            if let Some(member) = &mut self.member
+                && let Some(places) = member.beat(&self.reader.positions).await?
+            {
+                self.take_up(places).await?;
+                continue;
+            }
+            if self.has_ended().await? {
+                break;
+            }
+            let before = self.reader.positions.clone();
+            match self.reader.poll().await {
+                Ok(messages) => {
+                    self.print(messages).inspect_err(|_| self.reader.positions = before)?
+                }
+                Err(error)
+                    if error.code() == Some(ErrorCode::OFFSET_OUT_OF_RANGE)
+                        && self.skip_removed().await? => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    async fn has_ended(&self) -> Outcome<bool> {
+        let is_read = |(place, at)| self.ends.get(place).is_some_and(|end| at >= end);
+        let has_read_all = self.arguments.exit && self.reader.positions.iter().all(is_read);
+        Ok(match &self.member {
+            Some(member) if has_read_all => member.is_settled().await?,
+            _ => has_read_all,
+        })
+    }
+
+    /// False if no partition was behind its log's start.
+    async fn skip_removed(&mut self) -> Outcome<bool> {
+        let (places, mut has_skipped) = (self.reader.positions.keys().cloned().collect(), false);
+        for (place, start) in self.client.locate(&places, Position::Start, false).await? {
+            if let Some(at) = self.reader.positions.get_mut(&place).filter(|at| **at < start) {
+                warn(format!("offsets {at} to {} of {}-{} are gone", start - 1, place.0, place.1));
+                (*at, has_skipped) = (start, true);
+            }
+        }
+        Ok(has_skipped)
+    }
+
+    fn print(&mut self, messages: Vec<Message>) -> Outcome {
+        let (mut text, mut place) = (Vec::new(), (self.arguments.topic.clone(), 0));
+        for message in messages {
+            place.1 = message.partition;
+            if self.left > 0 && self.ends.get(&place).is_none_or(|&end| message.offset < end) {
+                self.left -= 1;
+                text.extend(self.arguments.line(&message));
+                text.push(b'\n');
+            } else if let Some(at) = self.reader.positions.get_mut(&place) {
+                *at = message.offset.min(*at);
+            }
+        }
+        output::write(&text)
+    }
+}
+
+impl Arguments {
+    fn line(&self, message: &Message) -> Vec<u8> {
+        let field = |bytes: &Option<Vec<u8>>| match bytes.as_deref().unwrap_or_default() {
+            bytes if self.raw => bytes.to_vec(),
+            bytes => shown(bytes).into_bytes(),
+        };
+        if self.style.json {
+            let mut json = values::record_json(message);
+            (json["topic"], json["partition"]) =
+                (self.topic.as_str().into(), message.partition.into());
+            safe_json(&json).into()
+        } else if self.verbose {
+            format!("partition={} {}", message.partition, verbose(message)).into()
+        } else if let Some(separator) = &self.key_separator {
+            [field(&message.key), separator.clone().into(), field(&message.value)].concat()
+        } else {
+            field(&message.value)
+        }
+    }
+}
+
+pub fn verbose(Message { offset, timestamp_ms, key, value, headers, .. }: &Message) -> String {
+    let field = |bytes: &Option<Vec<u8>>| bytes.as_ref().map_or("(null)".into(), shown);
+    let headers = String::from_iter(
+        headers.iter().map(|(key, it)| format!(" header:{}={}", shown(key), field(it))),
+    );
+    format!(
+        "offset={offset} time={} key={}{headers} value={}",
+        values::time_text(*timestamp_ms),
+        field(key),
+        field(value)
+    )
+}
