@@ -70,6 +70,12 @@ impl Program {
         self.command(&["-Xmx512M"], &format!("org.apache.kafka.tools.{class}"))
     }
 
+    /// Tidemark, without an argument.
+    pub fn bare(&self) -> Command {
+        assert_eq!(self.product, Product::Tidemark);
+        self.command(&[], "")
+    }
+
     /// The flags and the class are for Kafka.
     fn command(&self, java_flags: &[&str], class: &str) -> Command {
         if self.product == Product::Tidemark {

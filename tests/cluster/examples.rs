@@ -2,25 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::net::SocketAddr;
 
 use crate::checks::numbered;
-use crate::support::{Client, Process, Sandbox, server};
-
-const LOOPBACK: &str = "127.0.0.1:";
-
-/// Moves each address to a free one, and the same to the same, so that the files must still agree.
-fn relocate(text: &str, moved: &mut BTreeMap<u16, SocketAddr>, sandbox: &mut Sandbox) -> String {
-    let mut pieces = text.split(LOOPBACK);
-    let mut relocated = pieces.next().unwrap().to_owned();
-    for piece in pieces {
-        let (port, rest) = piece.split_at(piece.find(|it: char| !it.is_ascii_digit()).unwrap());
-        let address = moved.entry(port.parse().unwrap()).or_insert_with(|| sandbox.address());
-        relocated += &format!("{address}{rest}");
-    }
-    assert_eq!(text.matches("://").count(), text.matches(&format!("://{LOOPBACK}")).count());
-    relocated
-}
+use crate::support::{Client, Process, Sandbox, relocate, server};
 
 #[test]
 fn the_three_node_example_starts_and_bears_a_kill() {

@@ -16,7 +16,10 @@ const SUPERVISED: &str = "--supervised";
 pub fn tidemark() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tidemark"));
     for (name, _) in std::env::vars_os() {
-        if name.to_string_lossy().starts_with("KAFKA_") || name == "CLUSTER_ID" {
+        let text = name.to_string_lossy();
+        let is_for_commands =
+            ["TIDEMARK_BOOTSTRAP_SERVER", "TIDEMARK_COMMAND_CONFIG"].contains(&&*text);
+        if text.starts_with("KAFKA_") || name == "CLUSTER_ID" || is_for_commands {
             command.env_remove(name);
         }
     }

@@ -1,6 +1,7 @@
 //! The suites, and the clusters that they run on.
 
 mod catch_up;
+mod commands;
 mod connections;
 mod failover;
 mod floor;
@@ -63,6 +64,8 @@ pub enum Suite {
     Transactions,
     /// Bulk writes over TLS, and what ACLs cost and quotas give
     Security,
+    /// Commands beside Kafka's tools, and the cost of a scrape
+    Commands,
     /// Tidemark's bulk CPU beside the kernel's own cost
     Floor,
     /// Very many partitions
@@ -146,6 +149,7 @@ impl<'a> Stage<'a> {
             Suite::Groups => groups::measure(&fresh(&[]), options, report),
             Suite::Transactions => transactions::measure(&fresh(&[]), options, report),
             Suite::Security => security::measure(program, options, report),
+            Suite::Commands => commands::measure(program, options, report),
             Suite::Floor => floor::measure(&fresh(PROMPT_RETENTION), options, report),
             Suite::Scale => scale::measure(program, options, report),
             Suite::Soak => soak::measure(&fresh(PROMPT_RETENTION), options, report),
