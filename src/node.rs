@@ -131,6 +131,7 @@ impl Node {
             http::Parts {
                 broker: broker.clone().map(|it| (it, for_broker)),
                 controller: controller.clone().map(|it| (it, for_controller)),
+                quorum_dir: config.is_controller.then(|| config.metadata_log_dir.clone()),
             },
             std::mem::take(&mut security.web),
         );

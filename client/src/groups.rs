@@ -1,6 +1,6 @@
 //! Consumer groups: who is in them, and what they have committed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -16,7 +16,7 @@ pub struct Listed {
     pub state: String,
     /// `classic` or `consumer`.
     pub protocol: String,
-    /// `None` if the watermark of one of its partitions could not be had.
+    /// `None` if the watermark of one of its partitions could not be had, or the user sees no commit.
     pub lag: Option<i64>,
 }
 
@@ -116,7 +116,12 @@ impl Client {
                 .iter()
                 .map(|(place, &at)| Some(watermarks.found.get(place)?.saturating_sub(at).max(0)));
             let lag = lags.try_fold(0i64, |sum, lag| Some(sum.saturating_add(lag?)));
-            all.found.push(Listed { id, state, protocol: protocol.to_lowercase(), lag });
+            all.found.push(Listed {
+                id,
+                state,
+                protocol: protocol.to_lowercase(),
+                lag: lag.filter(|_| !committed.is_empty()),
+            });
         }
         watermarks.error.into_iter().for_each(|error| all.note(error));
         all.found.sort_by(|one, other| one.id.cmp(&other.id));
@@ -138,13 +143,16 @@ impl Client {
         // Only consumers commit offsets. A group that has nothing else has no type.
         let consumers =
             listed.groups.iter().filter(|it| ["", "consumer"].contains(&&*it.protocol_type));
-        let request = offsets_of(consumers.map(|it| it.group_id.clone()));
+        let allowed = consumers.filter(|it| !self.denials.lock().groups.contains(&it.group_id));
+        let request = offsets_of(allowed.map(|it| it.group_id.clone()));
         let fetched = match request.groups.is_empty() {
             true => Vec::new(),
             false => self.ask_broker(broker, &request).await?.groups,
         };
-        let fetched =
-            std::collections::BTreeMap::from_iter(fetched.iter().map(|it| (&it.group_id, it)));
+        let (denied, fetched): (Vec<_>, Vec<_>) =
+            fetched.iter().partition(|it| it.error == ErrorCode::GROUP_AUTHORIZATION_FAILED);
+        self.denials.lock().groups.extend(denied.iter().map(|it| it.group_id.clone()));
+        let fetched = BTreeMap::from_iter(fetched.into_iter().map(|it| (&it.group_id, it)));
         let with_offsets = |group: ListedGroup| {
             let offsets = fetched.get(&group.group_id).map(|it| committed_in(it)).transpose()?;
             Ok((group, offsets.unwrap_or_default()))

@@ -83,11 +83,12 @@ impl Snapshot {
         })
     }
 
-    /// The partitions that would be left with fewer than min ISR, or with fewer still.
+    /// The partitions that would be left with fewer than min ISR, or with fewer still. A node that
+    /// seems down is not counted on, and yet may be serving: only this client may have failed to reach it.
     pub fn harm_of_stopping(&self, nodes: &[i32]) -> Vec<Finding> {
         self.each(|topic, partition| {
             let (left, min_isr) = (self.in_sync(partition, nodes), self.min_isr(topic, partition));
-            if left.len() >= min_isr || left == self.in_sync(partition, &[]) {
+            if left.len() >= min_isr || !partition.isr.iter().any(|id| nodes.contains(id)) {
                 return None;
             }
             Some(match left.is_empty() {
@@ -107,12 +108,10 @@ impl Snapshot {
 
     /// Why the quorum would lose its majority, if it would.
     pub fn harm_to_quorum(&self, quorum: &Quorum, nodes: &[i32]) -> Option<String> {
-        let (stopped, others): (Vec<_>, Vec<_>) = quorum
-            .voters
-            .iter()
-            .filter(|it| self.is_sound(it))
-            .partition(|it| nodes.contains(&it.id));
-        let (left, all) = (others.len(), quorum.voters.len());
+        let (stopped, others): (Vec<_>, Vec<_>) =
+            quorum.voters.iter().partition(|it| nodes.contains(&it.id));
+        let (left, all) =
+            (others.into_iter().filter(|it| self.is_sound(it)).count(), quorum.voters.len());
         (!stopped.is_empty() && left <= all / 2).then(|| {
             format!("the quorum would lose its majority, with {left} of {all} voters left")
         })
@@ -234,6 +233,18 @@ mod tests {
                 expected
             );
         }
+    }
+
+    #[test]
+    fn a_node_that_this_client_cannot_reach_is_not_taken_for_stopped() {
+        let snapshot = snapshot(Some(1), &[1, 2], &[1]);
+        let voters = [1, 2, 3].map(|id| Voter { id, lag: Some(0), behind_ms: Some(0) });
+        assert_eq!(snapshot.harm_of_stopping(&[2]).len(), 1);
+        assert!(
+            snapshot
+                .harm_to_quorum(&Quorum { voters: voters.into(), ..Default::default() }, &[2])
+                .is_some()
+        );
     }
 
     #[test]

@@ -217,6 +217,17 @@ impl Client {
 
     /// As its leader sees it.
     pub async fn quorum(&self) -> Result<Quorum, Error> {
+        if let Some(denial) = self.denials.lock().quorum.clone() {
+            return Err(denial);
+        }
+        self.describe_quorum().await.inspect_err(|error| {
+            if error.code() == Some(ErrorCode::CLUSTER_AUTHORIZATION_FAILED) {
+                self.denials.lock().quorum = Some(error.clone());
+            }
+        })
+    }
+
+    async fn describe_quorum(&self) -> Result<Quorum, Error> {
         let subject = || "the quorum".to_owned();
         let reply = self.ask(&DescribeQuorumRequest::of_metadata_log()).await?;
         check(subject, reply.error, reply.error_message.as_deref())?;

@@ -23,7 +23,7 @@ pub use layout::{Broker, Partition, Quorum, Topic, Voter};
 pub use member::Member;
 pub use moves::Sizes;
 pub use offsets::{Gathered, Offsets, Position};
-pub use reader::{Message, Reader};
+pub use reader::{Limits, Message, Reader};
 pub use routing::{Client, Options};
 pub use settings::{Edit, Scope};
 pub use writer::{Entry, Writer};

@@ -26,6 +26,8 @@ pub struct Member {
     owned: BTreeSet<i32>,
     committed: Offsets,
     next_beat: Instant,
+    /// Set when the group has put it out, for the caller to take.
+    pub was_fenced: bool,
 }
 
 impl Member {
@@ -41,15 +43,17 @@ impl Member {
             owned,
             committed,
             next_beat: Instant::now(),
+            was_fenced: false,
         }
     }
 
-    /// Commits `positions` and sends a heartbeat, if that is due. Returns the partitions that are this
+    pub fn is_due(&self) -> bool {
+        Instant::now() >= self.next_beat
+    }
+
+    /// Commits `positions` and sends a heartbeat. Returns the partitions that are this
     /// member's, if they have changed. Nothing may be read between this and taking them up.
     pub async fn beat(&mut self, positions: &Offsets) -> Result<Option<BTreeSet<Place>>, Error> {
-        if Instant::now() < self.next_beat {
-            return Ok(None);
-        }
         // A fenced member learns of it from the heartbeat.
         self.commit(positions)
             .await
@@ -58,6 +62,7 @@ impl Member {
             Err(error) if is_fencing(&error) && self.epoch != JOINING_EPOCH => {
                 (self.epoch, self.owned, self.committed) =
                     (JOINING_EPOCH, BTreeSet::new(), Offsets::new());
+                self.was_fenced = true;
                 return Ok(Some(BTreeSet::new()));
             }
             reply => reply?,

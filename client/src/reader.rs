@@ -19,10 +19,24 @@ use crate::{Client, Error, Offsets, check};
 const MAX_WAIT: Duration = Duration::from_millis(250);
 const PARTITION_BYTES: i32 = 1 << 20;
 const FETCH_BYTES: i32 = 8 << 20;
-/// A fetch takes no further batch once its records have grown to this.
+/// A poll takes no further batch once its records have grown to this.
 const MAX_UNPACKED_BYTES: usize = 32 << 20;
-/// What a record costs beside its bytes.
-const MESSAGE_BYTES: usize = size_of::<Message>();
+
+/// How much of a batch is copied out. A small one can unpack to millions of records or headers.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// For each partition in a poll. The rest comes with the next.
+    pub records: usize,
+    /// What is beyond these two is dropped.
+    pub headers: usize,
+    pub field_bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { records: 200_000, headers: usize::MAX, field_bytes: usize::MAX }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Message {
@@ -44,6 +58,7 @@ pub struct Reader {
     committed: bool,
     /// The next offset of each partition that is read. It may be changed between polls.
     pub positions: Offsets,
+    pub limits: Limits,
     /// Empty when they must be looked up.
     leaders: BTreeMap<i32, Option<i32>>,
     fetches: FuturesUnordered<BoxFuture<'static, Fetched>>,
@@ -53,30 +68,34 @@ pub struct Reader {
     retry: Retry,
 }
 
-impl Message {
-    pub fn new(partition: i32, batch: &Batch<'_>, record: &Record<'_>) -> Self {
-        Self {
+impl Limits {
+    pub fn copy(&self, partition: i32, batch: &Batch<'_>, record: &Record<'_>) -> Message {
+        let field = |bytes: &[u8]| bytes[..bytes.len().min(self.field_bytes)].to_vec();
+        let headers = record.each_header().take(self.headers);
+        Message {
             partition,
-            offset: (batch.header.base_offset + record.offset_delta.into()).0,
+            offset: offset_of(batch, record),
             timestamp_ms: batch.header.timestamp_of(record),
-            key: record.key.map(<[u8]>::to_vec),
-            value: record.value.map(<[u8]>::to_vec),
-            headers: record
-                .each_header()
-                .map(|(key, it)| (key.to_vec(), it.map(<[u8]>::to_vec)))
-                .collect(),
+            key: record.key.map(field),
+            value: record.value.map(field),
+            headers: headers.map(|(key, it)| (field(key), it.map(field))).collect(),
         }
     }
 }
 
+fn offset_of(batch: &Batch<'_>, record: &Record<'_>) -> i64 {
+    (batch.header.base_offset + record.offset_delta.into()).0
+}
+
 impl Reader {
     pub fn new(client: Arc<Client>, topic: &str, committed: bool, positions: Offsets) -> Self {
-        let (leaders, fetches, asked, failing, retry) = Default::default();
+        let (limits, leaders, fetches, asked, failing, retry) = Default::default();
         Self {
             client,
             topic: topic.to_owned(),
             committed,
             positions,
+            limits,
             leaders,
             fetches,
             asked,
@@ -197,7 +216,7 @@ impl Reader {
                 ))
             };
             match check_partition(&place, data.error)
-                .and_then(|()| unpack(data, from, &mut room_bytes).map_err(damaged))
+                .and_then(|()| unpack(data, from, self.limits, &mut room_bytes).map_err(damaged))
             {
                 Ok((next, messages)) => {
                     self.failing.remove(&data.index);
@@ -217,31 +236,46 @@ impl Reader {
 fn unpack(
     data: &FetchedPartition,
     from: i64,
+    limits: Limits,
     room_bytes: &mut usize,
 ) -> Result<(i64, Vec<Message>), String> {
     let mut pending = Vec::from_iter(data.aborted_transactions.iter().flatten());
     let (mut next, mut messages, mut aborting) = (from, Vec::new(), BTreeSet::new());
     for batch in batches(&data.records) {
-        if *room_bytes == 0 || batch.as_ref().is_err_and(|&it| it == BatchError::Truncated) {
+        let is_full = *room_bytes == 0 || messages.len() >= limits.records;
+        if is_full || batch.as_ref().is_err_and(|&it| it == BatchError::Truncated) {
             break;
         }
         let opened = batch.and_then(|it| it.verify().map(|()| it)).map_err(|why| why.to_string());
         let opened = opened.and_then(|batch| {
             let begun = pending.extract_if(.., |it| it.first_offset <= batch.header.last_offset());
             aborting.extend(begun.map(|it| it.producer_id));
-            let header = &batch.header;
+            let (header, mut records) = (&batch.header, Vec::new());
             if Marker::of(&batch).is_some_and(|it| !it.is_commit) {
                 aborting.remove(&header.producer_id);
             }
-            let is_hidden = header.is_control()
-                || (header.is_transactional() && aborting.contains(&header.producer_id));
-            let records =
-                if is_hidden { Vec::new() } else { records_of(data.index, &batch, room_bytes)? };
+            if header.is_control()
+                || (header.is_transactional() && aborting.contains(&header.producer_id))
+            {
+                return Ok((header.next_offset().0, records));
+            }
+            let plain = batch.decompress().map_err(|why| why.to_string())?;
+            *room_bytes = room_bytes.saturating_sub(plain.len());
+            for record in Records(&plain) {
+                let record = record.map_err(|why| why.to_string())?;
+                match offset_of(&batch, &record) {
+                    offset if offset < from => {}
+                    offset if messages.len() + records.len() >= limits.records => {
+                        return Ok((offset, records));
+                    }
+                    _ => records.push(limits.copy(data.index, &batch, &record)),
+                }
+            }
             Ok((header.next_offset().0, records))
         });
         match opened {
             Ok((end, records)) => {
-                messages.extend(records.into_iter().filter(|it| it.offset >= from));
+                messages.extend(records);
                 next = next.max(end);
             }
             Err(why) if next == from => return Err(why),
@@ -249,18 +283,6 @@ fn unpack(
         }
     }
     Ok((next, messages))
-}
-
-fn records_of(
-    partition: i32,
-    batch: &Batch<'_>,
-    room_bytes: &mut usize,
-) -> Result<Vec<Message>, String> {
-    let plain = batch.decompress().map_err(|why| why.to_string())?;
-    let each = Records(&plain).map(|it| it.map(|record| Message::new(partition, batch, &record)));
-    let messages: Vec<_> = each.collect::<Result<_, _>>().map_err(|why| why.to_string())?;
-    *room_bytes = room_bytes.saturating_sub(plain.len() + messages.len() * MESSAGE_BYTES);
-    Ok(messages)
 }
 
 #[cfg(test)]
@@ -288,7 +310,7 @@ mod tests {
             aborted_transactions: Some(aborted),
             ..Default::default()
         };
-        let (next, messages) = unpack(&data, from, &mut 1000)?;
+        let (next, messages) = unpack(&data, from, Limits::default(), &mut 1000)?;
         Ok((
             next,
             String::from_utf8(messages.into_iter().flat_map(|it| it.value.unwrap()).collect())
@@ -308,6 +330,23 @@ mod tests {
         ];
         assert_eq!(read(log.concat(), 0), Ok((6, "abc".into())));
         assert_eq!(read(log.concat(), 1), Ok((6, "bc".into())));
+    }
+
+    #[test]
+    fn no_more_is_copied_than_the_limits_allow() {
+        let headers = &Record::encode_headers(&vec![("key".into(), "value".into()); 9]);
+        let records =
+            Vec::from_iter((0..9).map(|delta| Record { headers, ..Record::new(delta, b"value") }));
+        let records = Batch::build(0, &records, Default::default()).unwrap().to_vec().into();
+        let limits = Limits { records: 2, headers: 1, field_bytes: 2 };
+        let (next, messages) =
+            unpack(&FetchedPartition { records, ..Default::default() }, 3, limits, &mut 1000)
+                .unwrap();
+        assert_eq!((next, messages.len(), messages[0].offset), (5, 2, 3));
+        assert_eq!(
+            (&messages[1].value, &messages[1].headers[..]),
+            (&Some(b"va".into()), &[(b"ke".into(), Some(b"va".into()))][..])
+        );
     }
 
     #[test]

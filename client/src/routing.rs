@@ -1,6 +1,6 @@
 //! Getting a request to a broker: connections, versions, and trying again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -42,6 +42,14 @@ pub struct Client {
     /// Until then, a failure is more likely a mistake than a fault, and is not waited out.
     has_been_answered: AtomicBool,
     has_reached_advertised: AtomicBool,
+    pub(crate) denials: Mutex<Denials>,
+}
+
+/// What is not asked again, since each denial is a line in a broker's audit log.
+#[derive(Default)]
+pub(crate) struct Denials {
+    pub quorum: Option<Error>,
+    pub groups: BTreeSet<String>,
 }
 
 /// The versions in which requests have the shape that this crate builds: topics by name, and groups
@@ -76,6 +84,7 @@ impl Client {
             favourite: Mutex::default(),
             has_been_answered: false.into(),
             has_reached_advertised: false.into(),
+            denials: Mutex::default(),
         }
     }
 

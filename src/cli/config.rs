@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use client::{Client, Edit, Scope};
+use metadata::settings::Settings;
 use serde_json::json;
 
 use super::output::{Style, Table, confirm};
 use super::remote::Remote;
-use super::{Outcome, check, values};
+use super::{Failure, Outcome, check, values};
 
 /// The numbers are those of DescribeConfigs.
 pub const TOPIC_SOURCE: i8 = 1;
@@ -125,10 +126,37 @@ pub fn run(Arguments { action, style, remote }: Arguments) -> Outcome<ExitCode> 
     };
     let scope = target.into();
     confirm_edits(&scope, &edits, yes)?;
-    remote.run(async |client| Ok(client.edit(&scope, &edits).await?))?;
+    remote.run(async |client| edit(&client, &scope, &edits).await)?;
     let keys = Vec::from_iter(edits.into_iter().map(|it| it.0));
     style.done(json!({ "changed": keys }), &format!("Changed {} of {scope}.", keys.join(", ")))?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// A broker takes the removal of a key that does not exist for a success.
+pub async fn edit(client: &Client, scope: &Scope, edits: &[Edit]) -> Outcome {
+    let removed = Vec::from_iter(edits.iter().filter(|it| it.1.is_none()).map(|it| &it.0));
+    if !removed.is_empty() {
+        let settings = client.settings(scope).await?;
+        let is_known = |key: &str| {
+            !matches!(scope, Scope::Topic(_) | Scope::Group(_)) && Settings::is_known(key)
+        };
+        if let Some(key) =
+            removed.iter().find(|&&key| !is_known(key) && settings.iter().all(|it| it.name != *key))
+        {
+            return Err(no_such(scope, key));
+        }
+    }
+    Ok(client.edit(scope, edits).await?)
+}
+
+fn no_such(scope: &Scope, key: &str) -> Failure {
+    match scope {
+        Scope::Cluster => format!(
+            "{key} is not set for the cluster; `config get --broker N` shows a broker's value"
+        ),
+        _ => format!("{scope} has no setting {key}; `config get --all` shows those that it has"),
+    }
+    .into()
 }
 
 /// A person is asked before a change of retention. A script has said what it wants.
@@ -147,7 +175,7 @@ pub fn confirm_edits(scope: &Scope, edits: &[Edit], yes: bool) -> Outcome {
 async fn get(client: &Client, scope: Scope, keys: &[String], all: bool, style: Style) -> Outcome {
     let settings = client.settings(&scope).await?;
     if let Some(key) = keys.iter().find(|&key| settings.iter().all(|it| it.name != *key)) {
-        return Err(format!("{scope} has no setting {key}; --all shows those that it has").into());
+        return Err(no_such(&scope, key));
     }
     let wanted = settings.iter().filter(|it| match keys {
         [] => all || it.source != DEFAULT_SOURCE,

@@ -8,8 +8,9 @@ use client::{Client, Member, Message, Offsets, Place, Position, Reader};
 use protocol::ErrorCode;
 use tidemark::text::{safe_json, shown};
 
-use super::output::{self, Style, warn};
+use super::output::{Style, warn};
 use super::remote::Remote;
+use super::spool::Spool;
 use super::topic::chosen_partitions;
 use super::{Outcome, termination, values};
 
@@ -62,8 +63,8 @@ pub struct Arguments {
 struct Consumption<'a> {
     arguments: &'a Arguments,
     client: Arc<Client>,
-    /// Its positions are never past what has been printed.
     reader: Reader,
+    spool: Spool,
     member: Option<Member>,
     /// Under --exit.
     ends: Offsets,
@@ -89,6 +90,7 @@ pub fn run(arguments: Arguments) -> Outcome {
                 .group
                 .clone()
                 .map(|group| Member::new(client.clone(), group, topic.clone())),
+            spool: Spool::default(),
             ends: Offsets::new(),
             left: arguments.count.unwrap_or(usize::MAX),
             arguments: &arguments,
@@ -104,9 +106,13 @@ pub fn run(arguments: Arguments) -> Outcome {
             () = terminated => Ok(()),
             outcome = it.follow() => outcome,
         };
-        let left = async { Some(it.member?.leave(&it.reader.positions).await) };
-        let left = left.await.transpose();
-        outcome.and(left.map(drop).map_err(Into::into))
+        let outcome = outcome.and(it.spool.await_piece().await);
+        if let Some(member) = it.member {
+            let left = member.leave(&it.spool.printed(&it.reader.positions)).await;
+            // A closed pipe is no reason to keep quiet about a commit that failed.
+            left.inspect_err(|_| outcome.as_ref().err().into_iter().for_each(warn))?;
+        }
+        outcome
     })
 }
 
@@ -115,6 +121,11 @@ impl Consumption<'_> {
         let (Arguments { from, group, exit, uncommitted, .. }, client) =
             (self.arguments, &self.client);
         self.reader.positions.retain(|place, _| places.contains(place));
+        let (waiting, kept) =
+            (&mut self.spool.waiting, BTreeSet::from_iter(places.iter().map(|it| it.1)));
+        let count = waiting.len();
+        waiting.retain(|it| kept.contains(&it.partition));
+        self.left += count - waiting.len();
         let mut new = BTreeSet::from_iter(
             places.into_iter().filter(|it| !self.reader.positions.contains_key(it)),
         );
@@ -139,21 +150,26 @@ impl Consumption<'_> {
     }
 
     async fn follow(&mut self) -> Outcome {
-        while self.left > 0 {
-            if let Some(member) = &mut self.member
-                && let Some(places) = member.beat(&self.reader.positions).await?
+        while self.left > 0 || !self.spool.is_empty() {
+            if let Some(member) = self.member.as_mut().filter(|it| it.is_due())
+                && let Some(places) =
+                    member.beat(&self.spool.printed(&self.reader.positions)).await?
             {
+                if std::mem::take(&mut member.was_fenced) {
+                    warn(
+                        "the group has put this member out; it joins again, and may repeat records since its last commit",
+                    );
+                }
                 self.take_up(places).await?;
                 continue;
-            }
-            if self.has_ended().await? {
+            } else if !self.spool.is_empty() {
+                self.spool.advance(|it| self.arguments.line(it)).await?;
+                continue;
+            } else if self.has_ended().await? {
                 break;
             }
-            let before = self.reader.positions.clone();
             match self.reader.poll().await {
-                Ok(messages) => {
-                    self.print(messages).inspect_err(|_| self.reader.positions = before)?
-                }
+                Ok(messages) => self.queue(messages),
                 Err(error)
                     if error.code() == Some(ErrorCode::OFFSET_OUT_OF_RANGE)
                         && self.skip_removed().await? => {}
@@ -184,19 +200,18 @@ impl Consumption<'_> {
         Ok(has_skipped)
     }
 
-    fn print(&mut self, messages: Vec<Message>) -> Outcome {
-        let (mut text, mut place) = (Vec::new(), (self.arguments.topic.clone(), 0));
+    /// The reader goes back to the first record that is not to be printed.
+    fn queue(&mut self, messages: Vec<Message>) {
+        let mut place = (self.arguments.topic.clone(), 0);
         for message in messages {
             place.1 = message.partition;
             if self.left > 0 && self.ends.get(&place).is_none_or(|&end| message.offset < end) {
                 self.left -= 1;
-                text.extend(self.arguments.line(&message));
-                text.push(b'\n');
+                self.spool.waiting.push_back(message);
             } else if let Some(at) = self.reader.positions.get_mut(&place) {
                 *at = message.offset.min(*at);
             }
         }
-        output::write(&text)
     }
 }
 

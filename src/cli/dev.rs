@@ -15,21 +15,15 @@ use tokio::time::{sleep, timeout};
 
 use super::{say, termination};
 
+const USUAL_PORT: u16 = 9092;
+const USUAL_HTTP_PORT: u16 = 9641;
 const MAX_VOTERS: u16 = 3;
 /// Long enough to see the cluster carry on without the node.
 const RESTART_DELAY: Duration = Duration::from_secs(5);
 const STOP_PATIENCE: Duration = Duration::from_secs(20);
 /// With an override of one of these, the console may need more than is known here, and is left off.
-const CONSOLE_CONCERNS: [&str; 8] = [
-    "advertised.",
-    "authorizer.",
-    "console.",
-    "http.",
-    "listener",
-    "process.roles",
-    "sasl.",
-    "ssl.",
-];
+const CONSOLE_CONCERNS: [&str; 7] =
+    ["advertised.", "authorizer.", "http.", "listener", "process.roles", "sasl.", "ssl."];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -39,8 +33,8 @@ pub struct Arguments {
     /// Where to keep the data. Without it, the data is temporary
     #[arg(long, value_name = "D")]
     dir: Option<PathBuf>,
-    /// The first node's port. The other nodes' follow it, then the controllers', and then the consoles'
-    #[arg(long, default_value_t = 9092, value_parser = clap::value_parser!(u16).range(1..=65_000))]
+    /// The first node's port. The other nodes' follow it, and then the controllers'
+    #[arg(long, default_value_t = USUAL_PORT, value_parser = clap::value_parser!(u16).range(1..=65_000))]
     port: u16,
     /// A setting for every node
     #[arg(long = "override", value_name = "KEY=VALUE")]
@@ -115,7 +109,8 @@ impl Cluster {
         Ok(())
     }
 
-    /// Any free port stands in for one that is taken.
+    /// Any free port stands in for one that is taken, and for all beside --port, whose neighbours may be
+    /// meant for another cluster.
     fn choose_http_ports(&self) -> io::Result<Vec<u16>> {
         let Arguments { port, nodes, overrides, .. } = &self.arguments;
         if overrides
@@ -125,7 +120,8 @@ impl Cluster {
             return Ok(Vec::new());
         }
         let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
-        let wanted = (port + nodes + self.voter_count()..).take((*nodes).into());
+        let wanted =
+            (0..*nodes).map(|at| if *port == USUAL_PORT { USUAL_HTTP_PORT + at } else { 0 });
         let held: Vec<_> =
             wanted.map(|port| bind(port).or_else(|_| bind(0))).collect::<Result<_, _>>()?;
         held.iter().map(|it| Ok(it.local_addr()?.port())).collect()

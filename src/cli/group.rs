@@ -120,6 +120,7 @@ async fn describe(client: &Client, id: &str, style: Style) -> Outcome {
     let watermarks = in_part(client.watermarks_for(places.clone()).await?)?;
     let lag = |place| Some(watermarks.get(place)?.saturating_sub(*committed.get(place)?).max(0));
     let total = committed.keys().try_fold(0i64, |sum, place| Some(sum.saturating_add(lag(place)?)));
+    let total = total.filter(|_| !committed.is_empty());
     let rows = places.iter().map(|place| {
         json!([
             place.0,

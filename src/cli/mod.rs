@@ -17,6 +17,7 @@ mod produce;
 mod rebalance;
 mod remote;
 mod server;
+mod spool;
 mod topic;
 mod user;
 mod values;

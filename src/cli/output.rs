@@ -5,7 +5,7 @@ use std::io::{self, BufRead, IsTerminal, Write};
 use serde_json::{Map, Value};
 use tidemark::text::{safe_json, shown};
 
-use super::Outcome;
+use super::{Failure, Outcome};
 
 /// Whoever read standard output has gone, which ends a command quietly.
 #[derive(Debug, thiserror::Error)]
@@ -13,16 +13,28 @@ use super::Outcome;
 pub struct Closed;
 
 pub fn write(bytes: &[u8]) -> Outcome {
+    write_through(bytes).map_err(unwritten)
+}
+
+pub fn write_through(bytes: &[u8]) -> io::Result<()> {
     let mut out = io::stdout().lock();
-    out.write_all(bytes).and_then(|()| out.flush()).map_err(|error| match error.kind() {
+    out.write_all(bytes).and_then(|()| out.flush())
+}
+
+pub fn unwritten(error: io::Error) -> Failure {
+    match error.kind() {
         io::ErrorKind::BrokenPipe => Closed.into(),
         _ => format!("cannot write to standard output: {error}").into(),
-    })
+    }
 }
 
 /// On standard error.
+pub fn tell(words: String) {
+    let _ = writeln!(io::stderr(), "{}", shown(words));
+}
+
 pub fn warn(words: impl ToString) {
-    let _ = writeln!(io::stderr(), "warning: {}", shown(words.to_string()));
+    tell(format!("warning: {}", words.to_string()));
 }
 
 /// Asks before something is destroyed, unless `is_sure`.

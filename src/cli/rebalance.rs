@@ -12,7 +12,7 @@ use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::output::{Style, Table, confirm, counted, warn, write};
+use super::output::{Style, Table, confirm, counted, tell, warn, write};
 use super::{Outcome, termination, values};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
@@ -21,6 +21,7 @@ const MAX_PAUSE: Duration = Duration::from_secs(1);
 const STALL: Duration = Duration::from_secs(30);
 /// A broker may hear of a move's end a little after the controller has told of it.
 const CATCH_UP_TRIES: usize = 20;
+const MAX_NAMED_SCOPES: usize = 10;
 const MAX_SHOWN_MOVES: usize = 100;
 
 /// Each partition's replicas before and after.
@@ -51,6 +52,7 @@ struct Plan {
     moves: Moves,
     /// Those whose preferred replica is to be made to lead.
     displaced: BTreeSet<Place>,
+    leaving: Option<i32>,
     loads: Table,
 }
 
@@ -207,14 +209,21 @@ impl Plan {
             &["broker", "rack", "replicas_before", "replicas_after", "leaders_after"],
             rows,
         );
-        Ok(Self { new, moves, displaced, loads })
+        Ok(Self { new, moves, displaced, leaving: goal.leaving, loads })
     }
 
     async fn carry_out(&self, client: &Client, bytes_per_second: u64) -> Outcome {
         client.throttle(&self.moves, bytes_per_second).await?;
         client.reassign(&self.new).await?;
         self.await_moves(client).await?;
-        client.unthrottle(&client.throttled().await?).await?;
+        let throttled = client.throttled().await?;
+        client.unthrottle(&throttled).await?;
+        if !throttled.is_empty() {
+            let scopes =
+                Vec::from_iter(throttled.iter().take(MAX_NAMED_SCOPES).map(|it| it.to_string()));
+            let more = if throttled.len() > MAX_NAMED_SCOPES { " and others" } else { "" };
+            tell(format!("Lifted the replication throttles of {}{more}.", scopes.join(", ")));
+        }
         self.confirm_arrival(client).await?;
         // The order of replicas may have moved a leader's seat to one that was not preferred before.
         let places = self.displaced.iter().chain(self.moves.keys()).cloned().collect();
@@ -225,46 +234,48 @@ impl Plan {
         let style =
             ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}  {msg}  {eta} left")?;
         let bar = ProgressBar::new(0).with_style(style);
-        let (mut pause, mut last) = (FIRST_PAUSE, ((0, 0), Instant::now()));
+        let (mut pause, mut best) = (FIRST_PAUSE, ((usize::MAX, 0), Instant::now()));
         loop {
-            let left = client.moving().await?.len();
-            if left == 0 {
+            let moving = client.moving().await?;
+            if moving.is_empty() {
                 bar.finish_and_clear();
                 return Ok(());
             }
-            let (done, all) = total(&self.moves, &client.sizes().await?);
+            let sizes = client.sizes().await?;
+            let (all, (copied, wanted)) = (total(&self.moves, &sizes).1, total(&moving, &sizes));
+            let left = (moving.len(), wanted - copied);
             bar.set_length(all);
-            bar.set_position(done);
-            bar.set_message(format!("{} moving", counted(left, "partition")));
-            if last.0 != (done, left) {
-                last = ((done, left), Instant::now());
-            } else if last.1.elapsed() >= STALL {
-                bar.suspend(|| warn("the moves are not advancing; `tidemark cluster status` shows whether a broker is down"));
-                last.1 = Instant::now();
+            bar.set_position(all.saturating_sub(left.1));
+            bar.set_message(format!("{} moving", counted(left.0, "partition")));
+            if left < best.0 {
+                best = (left, Instant::now());
+            } else if best.1.elapsed() >= STALL {
+                bar.suspend(|| warn("the moves are not advancing; `tidemark cluster status` shows whether a broker is down, or else raise --throttle"));
+                best = (left, Instant::now());
             }
             sleep(pause).await;
             pause = (pause * 2).min(MAX_PAUSE);
         }
     }
 
-    /// Somebody else may have cancelled a move, which also ends it.
+    /// Somebody may have cancelled a move, which also ends it, or have made a partition meanwhile.
     async fn confirm_arrival(&self, client: &Client) -> Outcome {
-        let mut astray = None;
+        let flaw = |(place, partition): (Place, &client::Partition)| {
+            let ((topic, index), replicas) = (&place, &partition.replicas);
+            if self.moves.get(&place).is_some_and(|[_, new]| new != replicas) {
+                return Some(format!("somebody has changed the move of {topic}-{index}"));
+            }
+            let leaving = self.leaving.filter(|id| replicas.contains(id));
+            leaving.map(|id| format!("broker {id} has been given {topic}-{index} meanwhile"))
+        };
+        let mut found = None;
         for _ in 0..CATCH_UP_TRIES {
-            let topics = client.topics(None).await?;
-            let mut places = topics.iter().flat_map(Topic::places);
-            astray = places
-                .find(|(place, it)| {
-                    self.moves.get(place).is_some_and(|[_, new]| *new != it.replicas)
-                })
-                .map(|it| it.0);
-            if astray.is_none() {
+            found = client.topics(None).await?.iter().flat_map(Topic::places).find_map(flaw);
+            if found.is_none() {
                 break;
             }
             sleep(MAX_PAUSE / 4).await;
         }
-        astray.map_or(Ok(()), |(topic, index)| {
-            Err(format!("somebody has changed the move of {topic}-{index}").into())
-        })
+        found.map_or(Ok(()), |why| Err(why.into()))
     }
 }

@@ -72,6 +72,15 @@ impl Remote {
                 Vec::from_iter(properties.into_keys()).join(", ")
             ));
         }
+        let has = |word: &str| {
+            servers
+                .to_uppercase()
+                .split(',')
+                .any(|it| it.split_once("://").is_some_and(|it| it.0.contains(word)))
+        };
+        if (has("SSL") && passage.tls.is_none()) || (has("SASL") && passage.login.is_none()) {
+            return Err(format!("{servers} names a protocol that is not set up; give its security.protocol with --command-config").into());
+        }
         let bootstrap = servers.split(',').map(address).collect::<Outcome<_>>()?;
         Ok(Options {
             bootstrap,

@@ -8,7 +8,7 @@ use protocol::messages::*;
 use serde_json::{Map, json};
 use tidemark::text::shown;
 
-use super::config::{TOPIC_SOURCE, confirm_edits};
+use super::config::{TOPIC_SOURCE, confirm_edits, edit};
 use super::output::{Style, Table, confirm, counted, warn};
 use super::remote::Remote;
 use super::{Outcome, values};
@@ -225,7 +225,7 @@ async fn alter(
         grow(count, true).await?;
     }
     if !edits.is_empty() {
-        client.edit(&scope, &edits).await?;
+        edit(client, &scope, &edits).await?;
     }
     if let Some(count) = partitions {
         grow(count, false).await?;

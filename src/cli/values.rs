@@ -22,7 +22,7 @@ pub fn position(text: &str) -> Result<Position, String> {
     Ok(match (text, text.parse::<i64>()) {
         ("start" | "earliest" | "beginning", _) => Position::Start,
         ("end" | "latest", _) => Position::End,
-        (_, Ok(offset @ 0..)) => Position::At(offset),
+        (_, Ok(offset)) if !text.starts_with('-') => Position::At(offset),
         (_, Ok(back)) => Position::BeforeEnd(back.saturating_neg()),
         _ => {
             let ago = |age| SystemTime::now().checked_sub(age).unwrap_or(UNIX_EPOCH);
@@ -107,6 +107,7 @@ fn positions_and_sizes_are_read_or_refused() {
     let positions = ["start", "7", "-7", "@5", "1970-01-01T00:00:02Z", "99999y"].map(position);
     assert_eq!(positions, [Start, At(7), BeforeEnd(7), Time(5), Time(2000), Time(0)].map(Ok));
     assert!(["", "@-1", "soon", "2026-13-01T00:00:00Z"].iter().all(|it| position(it).is_err()));
+    assert_eq!(position("-0"), Ok(BeforeEnd(0)));
     assert_eq!(["5", "2k", "1MiB", "3GB"].map(bytes), [5, 2048, 1 << 20, 3 << 30].map(Ok));
     assert!(["0", "-1", "M", "1X", "9999999999999G"].iter().all(|it| bytes(it).is_err()));
     assert_eq!([1500, -1, i64::MAX].map(time_text), ["1970-01-01T00:00:01.500Z", "-", "-"]);

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use broker::{Census, Lags, Stage};
+use broker::{Census, DirCensus, Lags, Stage};
 use controller::{Controller, ELECTION_KINDS};
 use host::Host;
 use metadata::{BrokerState, Image};
@@ -21,11 +21,11 @@ pub async fn scrape(host: &Host, parts: &Parts) -> String {
         Some((broker, _)) => broker.lags().await,
         None => Lags::default(),
     };
-    let parts = parts.clone();
-    host.blocking(move || render(&parts, &lags)).await
+    let (own_host, parts) = (host.clone(), parts.clone());
+    host.blocking(move || render(&own_host, &parts, &lags)).await
 }
 
-fn render(parts: &Parts, lags: &Lags) -> String {
+fn render(host: &Host, parts: &Parts, lags: &Lags) -> String {
     let page = &mut Page::default();
     page.family("build_info", "The release, in its label.")
         .sample(&[("version", env!("CARGO_PKG_VERSION"))], 1);
@@ -35,6 +35,7 @@ fn render(parts: &Parts, lags: &Lags) -> String {
         u8::from(health::stage(parts) == Stage::Serving),
     );
     requests(page, parts);
+    let mut dirs = Vec::new();
     if let Some((controller, _)) = &parts.controller {
         quorum(page, controller);
     }
@@ -46,12 +47,21 @@ fn render(parts: &Parts, lags: &Lags) -> String {
                 u8::from(broker.hears_controller()),
             );
             cluster(page, &broker.image());
-            replicas(page, &broker.census());
+            let census = broker.census();
+            replicas(page, &census);
+            dirs = census.dirs;
             consumers(page, lags);
         }
         (None, Some((controller, _))) => cluster(page, &controller.image()),
         (None, None) => {}
     }
+    if let Some(path) =
+        parts.quorum_dir.clone().filter(|path| dirs.iter().all(|it| it.path != *path))
+    {
+        // Its failure would have stopped the node.
+        dirs.push(DirCensus { space: host.files.space(&path).ok(), path, has_failed: false });
+    }
+    disks(page, &dirs);
     std::mem::take(&mut page.text)
 }
 
@@ -169,8 +179,10 @@ fn replicas(page: &mut Page, census: &Census) {
         "The age of the oldest of them, or 0.",
         census.oldest_transaction.as_secs_f64(),
     );
+}
 
-    let dirs = Vec::from_iter(census.dirs.iter().map(|it| (it.path.to_string_lossy(), it)));
+fn disks(page: &mut Page, dirs: &[DirCensus]) {
+    let dirs = Vec::from_iter(dirs.iter().map(|it| (it.path.to_string_lossy(), it)));
     let spaces = || dirs.iter().filter_map(|(path, it)| Some((path, it.space?)));
     page.family("log_dir_failed", "1 if the log directory has failed.");
     dirs.iter().for_each(|(path, it)| page.sample(&[("dir", path)], u8::from(it.has_failed)));

@@ -8,6 +8,7 @@ mod metrics;
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +18,6 @@ use controller::{Controller, ControllerSession};
 use host::Host;
 use host::net::{Listener, Stream};
 use http_body_util::Full;
-use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -32,7 +32,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use console::Console;
+use console::{Console, Thread};
 
 use crate::security::Web;
 
@@ -46,7 +46,7 @@ const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; \
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
-type Request = hyper::Request<Incoming>;
+type Request = hyper::Request<()>;
 type Response = hyper::Response<Full<Bytes>>;
 
 /// A node's roles, each with the server of its listeners.
@@ -54,15 +54,17 @@ type Response = hyper::Response<Full<Bytes>>;
 pub struct Parts {
     pub broker: Option<(Arc<Broker>, Arc<Server>)>,
     pub controller: Option<(Arc<Controller>, Arc<Server>)>,
+    /// A controller's `metadata.log.dir`.
+    pub quorum_dir: Option<PathBuf>,
 }
 
 struct Site {
     host: Host,
     parts: Parts,
     tls: Option<Arc<Tls>>,
-    console: Option<Console>,
+    console: Option<(Arc<Console>, Thread)>,
     /// Many scrapes at once would take the cores from the clients.
-    scraping: tokio::sync::Mutex<()>,
+    scraping: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// Serves `http.listen`, if it is set, for as long as `tasks` run.
@@ -100,7 +102,18 @@ pub async fn start(
             "the console shows every record to the network without a login: bind http.listen to 127.0.0.1, or give the cluster SASL"
         );
     }
-    let site = Site { host: host.clone(), parts, tls: web.tls, console, scraping: ().into() };
+    if config.security.has_authorizer
+        && parts.broker.is_some()
+        && !web.needs_certificate
+        && !bind.is_loopback()
+    {
+        warn!(
+            "/metrics names groups and their topics to the network, whatever the ACLs say: keep {bind} private, or require client certificates"
+        );
+    }
+    let console =
+        console.map(|it| Thread::start().map(|thread| (Arc::new(it), thread))).transpose()?;
+    let site = Site { host: host.clone(), parts, tls: web.tls, console, scraping: Arc::default() };
     tasks.spawn(Arc::new(site).accept(listener));
     Ok(())
 }
@@ -129,16 +142,16 @@ impl Site {
             };
             stream = secured;
         }
-        let service = service_fn(|request| {
+        let service = service_fn(|request: hyper::Request<_>| {
             let site = self.clone();
-            async move { Ok::<_, Infallible>(site.answer(&request).await) }
+            async move { Ok::<_, Infallible>(site.answer(request.map(drop)).await) }
         });
         let mut server = http1::Builder::new();
         server.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(MAX_HEAD_BYTES);
         let _ = server.serve_connection(TokioIo::new(stream), service).await;
     }
 
-    async fn answer(&self, request: &Request) -> Response {
+    async fn answer(&self, request: Request) -> Response {
         if ![Method::GET, Method::HEAD].contains(request.method()) {
             let mut response =
                 failure(StatusCode::METHOD_NOT_ALLOWED, "all is read-only here: use GET");
@@ -147,16 +160,28 @@ impl Site {
         }
         match (request.uri().path(), &self.console) {
             ("/metrics", _) => {
-                let _turn = self.scraping.lock().await;
-                respond(
-                    StatusCode::OK,
-                    exposition::CONTENT_TYPE,
-                    metrics::scrape(&self.host, &self.parts).await,
-                )
+                let (turn, host, parts) = (
+                    self.scraping.clone().lock_owned().await,
+                    self.host.clone(),
+                    self.parts.clone(),
+                );
+                // Its jobs go on if the client leaves, and so must its turn.
+                match tokio::spawn(async move { (metrics::scrape(&host, &parts).await, turn).0 })
+                    .await
+                {
+                    Ok(page) => respond(StatusCode::OK, exposition::CONTENT_TYPE, page),
+                    Err(_) => stopping(),
+                }
             }
             ("/health/live", _) => respond_json(StatusCode::OK, &json!({ "live": true })),
             ("/health/ready", _) => health::readiness(&self.parts),
-            (_, Some(console)) => console.answer(request).await,
+            (_, Some((console, thread))) => {
+                let console = console.clone();
+                thread
+                    .run(async move { console.answer(&request).await })
+                    .await
+                    .unwrap_or_else(stopping)
+            }
             (_, None) => failure(
                 StatusCode::NOT_FOUND,
                 "there are /metrics, /health/live and /health/ready; console.enable=true adds the console",
@@ -184,4 +209,8 @@ fn respond_json(status: StatusCode, body: &Value) -> Response {
 
 fn failure(status: StatusCode, why: &str) -> Response {
     respond_json(status, &json!({ "error": why }))
+}
+
+fn stopping() -> Response {
+    failure(StatusCode::SERVICE_UNAVAILABLE, "the node is stopping")
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use metadata::Image;
 use metadata::settings::{HttpConfig, ListenerSettings, NodeConfig, Protocol, SettingsError};
-use rpc::tls::Tls;
+use rpc::tls::{ClientAuth, Tls};
 
 use super::{Security, Stores};
 
@@ -18,6 +18,7 @@ const CONSOLE_LISTENER: &str = "console.listener.name";
 #[derive(Default)]
 pub struct Web {
     pub tls: Option<Arc<Tls>>,
+    pub needs_certificate: bool,
     pub console: Option<ConsoleWay>,
 }
 
@@ -37,6 +38,18 @@ impl Security {
         asked: &RefCell<BTreeSet<String>>,
     ) -> Result<(), SettingsError> {
         let (Some(http), image) = (&config.http, Image::default()) else { return Ok(()) };
+        if http.has_tls {
+            let settings = ListenerSettings::new(image.layers(config), HTTP_LISTENER, asked);
+            let stores = Stores::load(
+                &self.host,
+                &settings,
+                Protocol { has_tls: true, has_sasl: false },
+                false,
+            )?;
+            self.web.tls = Some(stores.for_serving(&settings)?);
+            self.web.needs_certificate = stores.policy.client_auth == ClientAuth::Required;
+            self.stores.push(stores);
+        }
         if http.has_console {
             let listener = self.console_listener(config, http)?;
             let settings = ListenerSettings::new(image.layers(config), &listener, asked);
@@ -49,20 +62,21 @@ impl Security {
                 );
                 return Err(config.settings.error(CONSOLE, cause, "set http.tls.enable=true"));
             }
+            if stores.is_some_and(|it| it.policy.client_auth == ClientAuth::Required)
+                && !self.web.needs_certificate
+            {
+                let cause = format!(
+                    "{listener} requires client certificates, and the console would lend users this node's"
+                );
+                return Err(config.settings.error(
+                    CONSOLE,
+                    cause,
+                    "set listener.name.http.ssl.client.auth=required",
+                ));
+            }
             let mechanisms =
                 if has_login { settings.list("sasl.enabled.mechanisms") } else { Vec::new() };
             self.web.console = Some(ConsoleWay { listener, tls, mechanisms });
-        }
-        if http.has_tls {
-            let settings = ListenerSettings::new(image.layers(config), HTTP_LISTENER, asked);
-            let stores = Stores::load(
-                &self.host,
-                &settings,
-                Protocol { has_tls: true, has_sasl: false },
-                false,
-            )?;
-            self.web.tls = Some(stores.for_serving(&settings)?);
-            self.stores.push(stores);
         }
         Ok(())
     }

@@ -67,8 +67,12 @@ fn status_sees_through_the_stale_metadata_of_a_cluster_without_a_quorum() {
     shell.ok("topic create events -p 3 -r 3");
     await_health(&shell);
     [2, 3].into_iter().for_each(|id| cluster.kill(id));
-    let (code, found) = status(&shell);
-    assert_eq!((code, &found["quorum"]), (3, &Value::Null), "{found}");
+    // It is unhealthy at once, though a leader takes a moment to find itself alone.
+    let found = wait_for("the quorum to be missed", || {
+        let (code, found) = status(&shell);
+        assert_eq!(code, 3, "{found}");
+        found["quorum"].is_null().then_some(found)
+    });
     assert!(
         found["unhealthy"]
             .as_array()
@@ -98,6 +102,7 @@ fn settings_are_changed_and_shown_with_their_sources() {
     assert_eq!(column(&shell.json("config get -g billing"), "value"), json!(["50000"]));
     assert!(shell.ok("config get --broker 1 --all").lines().count() > 100);
     shell.fails("config set -t events retention.mss=1", &["the nearest is retention.ms"]);
+    shell.fails("config unset -t events retention.mss", &["no setting retention.mss"]);
     shell.fails("config get -t missing", &["there is no topic"]);
     shell.fails("config get --broker 7", &["broker 7 is not up"]);
 }
@@ -196,4 +201,28 @@ fn under_load_a_fourth_broker_is_balanced_in_and_the_first_is_drained() {
     for target in ["--broker 2", "--broker 4", "-t load", "-t old"] {
         assert!(!shell.ok(&format!("config get {target}")).contains("throttled"));
     }
+}
+
+#[test]
+fn a_drain_fails_if_its_broker_has_been_given_a_partition_meanwhile() {
+    let mut cluster = Cluster::start(SEPARATE, &[]);
+    cluster.client().await_brokers(3);
+    let shell = Shell::of(&cluster);
+    cluster.client().create_topic("old", &[&[1]], &[]);
+    shell.feed("produce old", format!("{}\n", "x".repeat(1000)).repeat(6000));
+    let mut drain =
+        cluster.sandbox.spawn("drain", &mut shell.command("cluster drain 1 -y --throttle 100"));
+    wait_until("the move to be under way", || status(&shell).1["moving"] == 1);
+    cluster.client().create_topic("new", &[&[1]], &[]);
+    for id in 1..=3 {
+        shell.ok(&format!("config unset --broker {id} leader.replication.throttled.rate follower.replication.throttled.rate"));
+    }
+    assert!(
+        !drain.await_exit().success() && drain.has_said("broker 1 has been given new-0"),
+        "{}",
+        drain.output()
+    );
+    shell.ok("cluster drain 1 -y");
+    cluster.kill(1);
+    assert_eq!(shell.ok("consume old -e").lines().count(), 6000);
 }

@@ -32,6 +32,7 @@ fn it_shows_replicas_groups_records_and_why_a_leader_changed() {
         column(&await_json("/api/records?topic=events&offset=38")["records"], "value"),
         json!(["38", "39"])
     );
+    assert!(await_json("/api/records?topic=events&known_end=40")["records"].is_null());
     for (path, status) in [
         ("topic?name=missing", 404),
         ("topic", 400),

@@ -2,11 +2,12 @@
 
 use std::io::{BufRead, BufReader, Write};
 
+use rustix::process::{Pid, kill_process};
 use serde_json::{Value, json};
 
 use crate::product::{Product, Program};
 use crate::shell::{Shell, column, lines, sorted, text};
-use crate::support::{COMBINED, Cluster, Role, Sandbox, Signal, wait_until};
+use crate::support::{COMBINED, Cluster, Role, Sandbox, Signal, wait_for, wait_until};
 
 const SETTINGS: &[&str] = &["offsets.topic.num.partitions=2", "offsets.topic.replication.factor=1"];
 
@@ -236,4 +237,27 @@ fn a_producer_and_a_consumer_go_on_through_the_death_of_their_leader() {
     assert!(consumer.await_exit().success());
     assert_eq!(consumer.output(), lines(0..2000));
     assert_eq!(cluster.client().read(&partition).len(), 2000);
+}
+
+#[test]
+fn a_member_whose_reader_stalls_stays_in_its_group_and_commits_only_what_it_has_printed() {
+    let cluster = Cluster::start(&[Role::Combined], SETTINGS);
+    let shell = Shell::of(&cluster);
+    shell.feed("produce events", lines(0..100_000));
+    let mut member = shell.command("consume events -g billing").spawn().unwrap();
+    // The first commit is made before anything is read, so this one is made beside a full pipe.
+    wait_until("a commit", || {
+        let described =
+            serde_json::from_slice(&shell.run("group describe billing --json", "").stdout);
+        described.is_ok_and(|it: Value| it["offsets"][0]["committed"].as_i64() > Some(0))
+    });
+    kill_process(Pid::from_child(&member), Signal::TERM).unwrap();
+    assert!(wait_for("it to end", || member.try_wait().unwrap()).success());
+    let printed = text(&member.wait_with_output().unwrap().stdout).lines().count();
+    let rest = shell.ok("consume events -g billing -e");
+    let first: usize = rest.lines().next().unwrap().parse().unwrap();
+    assert!(
+        (1..=printed).contains(&first) && rest == lines(first..100_000),
+        "{first} after {printed}"
+    );
 }

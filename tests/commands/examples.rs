@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
 
 use crate::http::Site;
-use crate::shell::{Shell, text};
+use crate::shell::Shell;
 use crate::support::{Client, Process, Sandbox, relocate, server, tidemark};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -39,27 +38,30 @@ fn the_readmes_commands_work() {
                         .spawn("dev", tidemark().args(["dev", "--port", &dev.port().to_string()])),
                 );
                 running[0].await_output("Ctrl-C stops");
-                let console = SocketAddr::new(dev.ip(), dev.port() + (9098 - 9092));
-                assert!(
-                    readme.contains("http://127.0.0.1:9098")
-                        && running[0].has_said(&format!("http://{console}\n"))
-                );
-                assert!(Site::at(console).get("/").1.contains("<title>Tidemark"));
-                Client::new([dev]).await_brokers(3);
+                let output = running[0].output();
+                let console = output
+                    .split_once("The console is at http://")
+                    .unwrap()
+                    .1
+                    .lines()
+                    .next()
+                    .unwrap();
+                assert!(Site::at(console.parse().unwrap()).get("/").1.contains("<title>Tidemark"));
             }
             ["tidemark", "server", file, "&"] => {
                 running.push(sandbox.spawn(&file.replace('/', "-"), server().arg(file)));
                 bootstrap = moved[&9092];
             }
             _ => {
-                running.iter_mut().for_each(Process::await_ready);
-                Client::new([bootstrap]).await_brokers(3);
                 let mut shell = Command::new("/bin/sh");
-                shell.args(["-ec", line]).env_clear().env("PATH", programs);
-                let output =
-                    shell.env("TIDEMARK_BOOTSTRAP_SERVER", bootstrap.to_string()).output().unwrap();
-                assert!(output.status.success(), "{line}: {output:?}");
-                said += &text(&output.stdout);
+                shell
+                    .args(["-ec", line])
+                    .env_clear()
+                    .env("PATH", format!("{}:/usr/bin:/bin", programs.display()));
+                let mut process = sandbox
+                    .spawn("shell", shell.env("TIDEMARK_BOOTSTRAP_SERVER", bootstrap.to_string()));
+                assert!(process.await_exit().success(), "{line}: {}", process.output());
+                said += &process.output();
             }
         }
     }

@@ -102,8 +102,9 @@ fn requests_lag_and_deaths_show_in_the_metrics() {
     cluster.kill(3);
     await_sum(&rest, "under_min_isr_partitions", 2.0);
     assert_eq!(sum(&rest, "under_replicated_partitions"), 2.0);
-    assert!(sum(&rest, r#"elections_total{kind="isr"}"#) >= 2.0);
     await_sum(&rest, r#"isr_changes_total{direction="shrink"}"#, 4.0);
+    assert!(sum(&rest, r#"elections_total{kind="isr"}"#) >= 2.0);
+    assert!(sum(&rest[1..], "log_dir_size_bytes") > 0.0);
     cluster.kill(1);
     await_sum(&rest[1..], "cluster_offline_partitions", 2.0);
     await_sum(&rest[1..], r#"elections_total{kind="none"}"#, 2.0);

@@ -101,6 +101,15 @@ fn the_console_needs_a_login_and_obeys_that_users_acls() {
     let refused = cluster.command(1).output().unwrap();
     assert!(text(&refused.stderr).contains("set http.tls.enable=true"), "{refused:?}");
     cluster.configure(&["http.tls.enable=true"]);
+    let refused = cluster
+        .command(1)
+        .args(["--override", "listener.name.plaintext.ssl.client.auth=required"])
+        .output()
+        .unwrap();
+    assert!(
+        text(&refused.stderr).contains("set listener.name.http.ssl.client.auth=required"),
+        "{refused:?}"
+    );
     cluster.start_all();
     cluster.client().await_brokers(2);
     let admin = shell_as(&cluster, "PLAIN", "admin", "admin-secret");
@@ -155,6 +164,15 @@ fn the_console_needs_a_login_and_obeys_that_users_acls() {
     for path in ["/api/records?topic=listed", "/api/records?topic=secret", "/api/topic?name=secret"]
     {
         assert_eq!(alice.get(path).0, 403, "{path}");
+    }
+
+    // The other groups are then listed without their lag, also once the denials are remembered.
+    admin.ok("acl create --principal alice --cluster -o describe");
+    for _ in 0..2 {
+        let groups = wait_for("the groups", || {
+            alice.try_json("/api/groups").filter(|it| it["complete"] == true)
+        });
+        assert_eq!(column(&groups["groups"], "lag"), json!([1, null, null]));
     }
 }
 

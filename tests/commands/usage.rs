@@ -34,6 +34,7 @@ fn a_missing_broker_and_a_wrong_address_name_the_cure() {
     let address = Sandbox::new().address();
     Shell::at(address)
         .fails("topic list", &[&address.to_string(), "refused", "--bootstrap-server"]);
+    Shell::at(format!("SSL://{address}")).fails("topic list", &["security.protocol"]);
     Shell::at("127.0.0.1:port").fails("topic list", &["host:port"]);
     Shell::at(address)
         .with("-F", "missing.properties")

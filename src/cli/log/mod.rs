@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use client::Message;
+use client::Limits;
 use protocol::records::{Batch, Marker, Records};
 use serde_json::{Value, json};
 use storage::{FileName, StandIn};
@@ -162,7 +162,7 @@ fn verify(logs: &[Vec<Segment>], style: Style) -> Outcome<ExitCode> {
         counted(logs.len(), "log")
     );
     let text = || match count {
-        0 => format!("No damage: {read}.\n"),
+        0 => format!("No damage in the partitions: {read}.\n"),
         _ => format!(
             "{}\n{}, beside {read}. A running broker repairs damage from the other replicas.\n",
             table.text(),
@@ -185,7 +185,7 @@ fn dump(logs: &[Vec<Segment>], with_records: bool, style: Style) -> Outcome<Exit
                     });
                     (
                         fields_of(batch),
-                        records.flatten().map(|it| Message::new(0, batch, &it)).collect(),
+                        records.flatten().map(|it| Limits::default().copy(0, batch, &it)).collect(),
                     )
                 }
                 Piece::Damage(why) => {

@@ -14,6 +14,7 @@ use protocol::scram::Scram;
 use ring::digest::{SHA256, digest};
 use rpc::Passage;
 use rpc::sasl::{Login, OAUTHBEARER, PLAIN, Tokens, scram};
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use crate::security::ConsoleWay;
@@ -23,6 +24,8 @@ const PATIENCE: Duration = Duration::from_millis(1500);
 /// A password that has been changed works for this long.
 const LOGIN_LIFETIME: Duration = Duration::from_secs(60);
 const MAX_LOGINS: usize = 32;
+/// Each holds a connection to the broker, which delays its refusal of a wrong password.
+const MAX_CHECKS_AT_ONCE: usize = 16;
 
 /// By a digest of the credentials, with when they were checked.
 type Logins = BTreeMap<Vec<u8>, (Instant, Arc<Client>)>;
@@ -32,8 +35,7 @@ pub struct Entrance {
     way: ConsoleWay,
     bootstrap: Vec<Address>,
     logins: Mutex<Logins>,
-    /// Each costs milliseconds of hashing, so they are checked one at a time.
-    checking: tokio::sync::Mutex<()>,
+    checking: Semaphore,
 }
 
 struct GivenToken(String);
@@ -46,7 +48,13 @@ impl Tokens for GivenToken {
 
 impl Entrance {
     pub fn new(host: Host, way: ConsoleWay, bootstrap: Vec<Address>) -> Self {
-        Self { host, way, bootstrap, logins: Mutex::default(), checking: ().into() }
+        Self {
+            host,
+            way,
+            bootstrap,
+            logins: Mutex::default(),
+            checking: Semaphore::new(MAX_CHECKS_AT_ONCE),
+        }
     }
 
     pub fn is_open(&self) -> bool {
@@ -63,7 +71,7 @@ impl Entrance {
             return Ok(Some(self.keep(key, self.client(None))));
         }
         let Some((user, password)) = basic(authorization) else { return Ok(None) };
-        let _turn = self.checking.lock().await;
+        let _turn = self.checking.acquire().await;
         if let Some(client) = self.known(&key) {
             return Ok(Some(client));
         }

@@ -5,6 +5,7 @@
 //! for the topics that the user was shown.
 
 mod entrance;
+mod thread;
 mod views;
 
 use std::collections::BTreeMap;
@@ -22,6 +23,7 @@ use rpc::Server;
 use tokio::sync::Semaphore;
 
 use entrance::Entrance;
+pub use thread::Thread;
 
 use super::{Request, Response, failure, respond, respond_json};
 use crate::security::ConsoleWay;

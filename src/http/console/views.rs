@@ -6,7 +6,7 @@ use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
-use client::{Client, Error, Message, Place, Reader, Topic};
+use client::{Client, Error, Limits, Message, Place, Reader, Topic};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -146,7 +146,7 @@ pub async fn groups(client: &Client) -> Result<Value, Error> {
     )
 }
 
-/// A page of committed records from `offset` on, or else the last.
+/// A page of committed records from `offset` on, or else the last. They are null if the log still ends at `known_end`.
 pub async fn records(client: &Arc<Client>, query: &Query) -> Result<Value, Error> {
     use client::Position::{End, Start};
 
@@ -161,7 +161,14 @@ pub async fn records(client: &Arc<Client>, query: &Query) -> Result<Value, Error
         tokio::join!(client.locate(&places, Start, true), client.locate(&places, End, true));
     let [start, end] = [starts?, ends?].map(|it| it.get(&place).copied().unwrap_or(0));
     let from = number(query, "offset")?.unwrap_or(end - PAGE_RECORDS as i64).min(end).max(start);
+    let mut view =
+        json!({ "start": start, "end": end, "from": from, "page": PAGE_RECORDS, "records": null });
+    if number(query, "known_end")? == Some(end) {
+        return Ok(view);
+    }
     let mut reader = Reader::new(client.clone(), &topic.name, true, [(place, from)].into());
+    reader.limits =
+        Limits { records: PAGE_RECORDS, headers: MAX_HEADERS, field_bytes: MAX_FIELD_BYTES + 1 };
     let mut messages = Vec::new();
     let read = async {
         while messages.len() < PAGE_RECORDS && reader.positions.values().any(|&at| at < end) {
@@ -170,18 +177,13 @@ pub async fn records(client: &Arc<Client>, query: &Query) -> Result<Value, Error
         Ok::<_, Error>(())
     };
     timeout(READ_PATIENCE, read).await.unwrap_or(Ok(()))?;
-    let records = Value::from_iter(messages.iter().map(record));
-    Ok(
-        json!({ "start": start, "end": end, "from": from, "page": PAGE_RECORDS, "records": records }),
-    )
+    view["records"] = messages.iter().map(record).collect();
+    Ok(view)
 }
 
 fn record(message: &Message) -> Value {
-    let headers = message
-        .headers
-        .iter()
-        .take(MAX_HEADERS)
-        .map(|(key, value)| json!([field(key), value.as_deref().map(field)]));
+    let headers =
+        message.headers.iter().map(|(key, value)| json!([field(key), value.as_deref().map(field)]));
     json!({
         "offset": message.offset, "time_ms": message.timestamp_ms, "key": message.key.as_deref().map(field),
         "value": message.value.as_deref().map(field), "headers": Value::from_iter(headers),
@@ -190,7 +192,7 @@ fn record(message: &Message) -> Value {
 
 fn field(bytes: &[u8]) -> String {
     match bytes.split_at_checked(MAX_FIELD_BYTES) {
-        Some((first, rest @ [_, ..])) => format!("{}… ({} more bytes)", shown(first), rest.len()),
+        Some((first, [_, ..])) => format!("{}…", shown(first)),
         _ => shown(bytes),
     }
 }

@@ -13,7 +13,7 @@
  * @typedef {{name: string, count: number, page: number, written: number | null, partitions: Partition[]}} Topic
  * @typedef {{count: number, complete: boolean, groups: {id: string, state: string, protocol: string, lag: number | null}[]}} Groups
  * @typedef {{offset: number, time_ms: number, key: string | null, value: string | null, headers: [string, string | null][]}} Entry
- * @typedef {{start: number, end: number, from: number, page: number, records: Entry[]}} Records
+ * @typedef {{start: number, end: number, from: number, page: number, records: Entry[] | null}} Records
  * @typedef {Node | string} Child
  */
 
@@ -251,8 +251,8 @@ async function refreshRecords() {
   if (!query.topic) return show("records");
   if (query.offset && asked === state.browsed) return;
   /** @type {Records} */
-  const page = await ask("records", query);
-  if (query.topic !== state.topic || query.offset !== byId("offset").value) return;
+  const page = await ask("records", { ...query, known_end: asked === state.browsed ? String(state.records?.end) : "" });
+  if (!page.records || query.topic !== state.topic || query.offset !== byId("offset").value) return;
   [state.records, state.browsed] = [page, asked];
   const rows = page.records.map((it) => [
     count(it.offset),
@@ -268,7 +268,11 @@ async function refreshRecords() {
 const panels = {
   topic: () => refreshTopic().catch((error) => show("partitions", explained(error))),
   groups: () => refreshGroups().catch((error) => show("groups", explained(error))),
-  records: () => refreshRecords().catch((error) => show("records", explained(error))),
+  records: () =>
+    refreshRecords().catch((error) => {
+      state.browsed = "";
+      show("records", explained(error));
+    }),
   cluster: () =>
     refreshCluster().catch((error) => {
       document.body.classList.add("stale");
@@ -318,7 +322,7 @@ byId("earlier").onclick = () => turn(-1);
 byId("later").onclick = () => turn(1);
 byId("older").onclick = () => state.records && browse(Math.max(state.records.start, state.records.from - state.records.page));
 byId("newer").onclick = () => {
-  const next = (state.records?.records.at(-1)?.offset ?? Infinity) + 1;
+  const next = (state.records?.records?.at(-1)?.offset ?? Infinity) + 1;
   browse(next < (state.records?.end ?? 0) ? next : null);
 };
 byId("browse").onsubmit = (event) => {
