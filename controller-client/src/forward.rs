@@ -52,7 +52,8 @@ impl Forwarder {
         }
         let envelope = envelope.map(|it| ForwardFor { request: forward.clone(), ..it });
         let _turn = self.turns.acquire().await;
-        let mut channel = self.idle.lock().pop().unwrap_or_else(|| Channel::new(self.link.clone()));
+        let mut channel =
+            self.idle.lock().pop().unwrap_or_else(|| Channel::patient(self.link.clone()));
         let reply = loop {
             let answered = match &envelope {
                 Some(envelope) => channel.call(envelope, PATIENCE).await,

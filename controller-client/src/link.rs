@@ -22,6 +22,8 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(2);
 const MAX_BACKOFF: Duration = Duration::from_millis(100);
 /// How long a voter is out of reach before the log says so.
 const COMPLAINT_DELAY: Duration = Duration::from_secs(3);
+/// It ends, as a connection to the process before may have died without a sign.
+const REELECTION_GRACE: Duration = Duration::from_secs(5);
 const RETRY_BACKOFF: Duration = Duration::from_millis(25);
 /// How often the configured servers are asked again while no active controller answers.
 const REDISCOVERY_PERIOD: Duration = Duration::from_secs(1);
@@ -293,11 +295,19 @@ pub(crate) struct Channel {
     pub link: Arc<Link>,
     peer: Option<Peer>,
     term: u64,
+    /// How long a call goes on once the controller that has it is known to be elected again.
+    grace: Duration,
 }
 
 impl Channel {
     pub fn new(link: Arc<Link>) -> Self {
-        Self { link, peer: None, term: 0 }
+        Self { link, peer: None, term: 0, grace: Duration::ZERO }
+    }
+
+    /// For requests that must not be sent twice without need. A controller that has just restarted
+    /// may be serving one already when the news of its term arrives.
+    pub fn patient(link: Arc<Link>) -> Self {
+        Self { grace: REELECTION_GRACE, ..Self::new(link) }
     }
 
     /// Sends the request at most once. `None` leaves open whether it had an effect.
@@ -306,12 +316,20 @@ impl Channel {
         self.term = term;
         self.peer.take_if(|peer| peer.id != voter.id || peer.address != voter.address);
         let peer = self.peer.get_or_insert_with(|| self.link.dial(&voter));
+        let superseded = async {
+            self.link.term_passes(term).await;
+            if !self.grace.is_zero() {
+                let is_elsewhere =
+                    |latest: &Option<(u64, Voter)>| latest.as_ref().is_none_or(|it| it.1 != voter);
+                let _ = timeout(self.grace, self.link.latest.wait_until(is_elsewhere)).await;
+            }
+        };
         tokio::select! {
             biased;
             reply = peer.call(request, patience) => {
                 reply.inspect_err(|error| debug!("{} to controller {}: {error}", R::API.name, voter.id)).ok()
             }
-            () = self.link.term_passes(term) => None,
+            () = superseded => None,
         }
     }
 

@@ -1,7 +1,7 @@
-//! A topic that is made again under an old name has nothing of the old one.
+//! A topic is made exactly once, and one that is made again under an old name has nothing of the old.
 
 use crate::checks::{MIN_ISR_2, assert_all_hold, new_partition, numbered};
-use crate::support::{Cluster, SEPARATE, wait_until};
+use crate::support::{Cluster, Role, SEPARATE, wait_until};
 
 #[test]
 fn a_topic_made_again_starts_empty() {
@@ -44,4 +44,18 @@ fn a_broker_that_was_down_meanwhile_drops_the_old_topic() {
     cluster.client().await_isr(&partition, &[1, 2, 3]);
     assert_all_hold(&cluster, &partition, 0, &numbered(10..15));
     wait_until("the files to go", || !cluster.data_dir(3).join("gone-0").exists());
+}
+
+/// The broker may send the request before it hears of the new term, and hear of it before the reply.
+#[test]
+fn a_request_to_a_controller_that_has_just_restarted_does_not_meet_its_own_effect() {
+    let mut cluster = Cluster::start(&[Role::Broker, Role::Controller], &[]);
+    for round in 0..40 {
+        cluster.kill(2);
+        let client = cluster.client();
+        let creation =
+            std::thread::spawn(move || client.create_topic(&format!("t{round}"), &[], &[]));
+        cluster.start_node(2);
+        creation.join().unwrap();
+    }
 }
