@@ -15,6 +15,7 @@ pub mod plan;
 mod reader;
 mod routing;
 mod settings;
+mod unpack;
 mod writer;
 
 pub use error::{Error, check};
@@ -23,9 +24,10 @@ pub use layout::{Broker, Partition, Quorum, Topic, Voter};
 pub use member::Member;
 pub use moves::Sizes;
 pub use offsets::{Gathered, Offsets, Position};
-pub use reader::{Limits, Message, Reader};
+pub use reader::Reader;
 pub use routing::{Client, Options};
 pub use settings::{Edit, Scope};
+pub use unpack::{Limits, Message};
 pub use writer::{Entry, Writer};
 
 use std::collections::BTreeMap;
