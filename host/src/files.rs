@@ -7,6 +7,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+/// A shorter view of a mapping is copied to a socket, as the extra system call would cost more.
+pub const MIN_SENDFILE_BYTES: usize = 64 << 10;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Open {
     /// Fails if the file is missing.
@@ -69,6 +72,18 @@ pub trait File: Send + Sync {
     fn write_pair_at(&self, head: &[u8], body: &[u8], position: u64) -> io::Result<()> {
         self.write_all_at(head, position)?;
         self.write_all_at(body, position + head.len() as u64)
+    }
+
+    /// The same, where the `spare_bytes` behind `body` are reserved and hold zeros, which it may
+    /// write again.
+    fn write_pair_before_zeros(
+        &self,
+        head: &[u8],
+        body: &[u8],
+        position: u64,
+        _spare_bytes: usize,
+    ) -> io::Result<()> {
+        self.write_pair_at(head, body, position)
     }
 
     /// Makes the next reads come from the disk, for all that is synced and not mapped. After a

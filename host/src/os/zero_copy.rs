@@ -16,9 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::platform;
-
-/// Below this, the extra system call costs more than the copy.
-const MIN_SENDFILE_BYTES: usize = 64 << 10;
+use crate::files::MIN_SENDFILE_BYTES;
 
 /// By first address: the length and the file. It keeps no descriptor open; without one, a slice is
 /// written like any other.

@@ -17,7 +17,7 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
-use host::files::{File, Mapping, Open};
+use host::files::{File, MIN_SENDFILE_BYTES, Mapping, Open};
 use parking_lot::Mutex;
 use protocol::Offset;
 use tracing::warn;
@@ -284,11 +284,18 @@ impl SegmentFile {
     pub fn seal(&self) {
         let mut state = self.state.lock();
         state.sealed_ms.get_or_insert(self.directory.host().clock.monotonic_ms());
-        state.file = None;
+        if !state.sends_from_file() {
+            state.file = None;
+        }
     }
 }
 
 impl State {
+    /// Views of a mapping leave without a copy only while the descriptor that made it is open.
+    fn sends_from_file(&self) -> bool {
+        self.mapping.is_some() && self.summary.size >= MIN_SENDFILE_BYTES
+    }
+
     /// Lets go of the mapping, and of the index if its file can bring it back.
     fn unmap(&mut self) -> Option<Arc<dyn Mapping>> {
         if self.can_drop_index() {

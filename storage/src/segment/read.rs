@@ -129,6 +129,9 @@ impl ColdRead {
                 state.is_suspect |= mapped.is_err()
                     && file.size().is_ok_and(|size| size < state.summary.size as u64);
                 mapped.map_err(name_it)?;
+                if state.file.is_none() && state.sends_from_file() {
+                    segment.hold(state, file.clone());
+                }
             }
             Ok(state.plan(wanted))
         })?;

@@ -169,16 +169,40 @@ fn readers_chores_and_flushes_overlap_appends_and_cuts() {
 }
 
 #[test]
-fn large_batches_reserve_no_blocks_and_small_ones_do_again() {
+fn large_batches_reserve_blocks_only_when_they_come_fast() {
     let fixture = Fixture::new(1 << 30);
     let (mut log, mut sent) = (fixture.create(), Vec::new());
-    for (value_bytes, has_slack) in [(250_000, false), (100, true)] {
-        for _ in 0..40 {
+    for (value_bytes, pause_ms, count, has_slack) in [
+        (250_000, 500, 40, false),
+        (250_000, 0, 80, true),
+        (250_000, 500, 80, false),
+        (100, 0, 40, true),
+    ] {
+        for _ in 0..count {
+            fixture.wait(pause_ms);
             sent.extend(add(&mut log, timed(&[3], &vec![7; value_bytes], Codec::None)));
         }
         assert_eq!(fixture.segment_bytes(0) > sent.len() as u64, has_slack, "{value_bytes} bytes");
     }
     assert!(read_from(&log, 0).bytes == sent);
+}
+
+#[test]
+fn a_fast_log_of_large_batches_recovers_whole_after_a_kill() {
+    let mut fixture = Fixture::new(12 << 20);
+    fixture.host.files = Arc::new(OsFiles);
+    fixture.storage =
+        Storage::new(fixture.host.clone(), Limits { max_open_files: 2, max_mappings: 2 });
+    let (mut log, mut dice, mut sent) = (fixture.create(), Dice(0), Vec::new());
+    for _ in 0..120 {
+        let value = vec![7; [100, 70_000, 300_000][dice.below(3)] + dice.below(100_000)];
+        sent.extend(add(&mut log, timed(&[3], &value, Codec::None)));
+    }
+    drop(log);
+    let (log, _) = fixture.open(false);
+    assert_eq!(log.end(), Offset(120));
+    let files = fixture.offsets_of("log").into_iter().map(|base| fixture.file(base, "log"));
+    assert!(Vec::from_iter(files.flat_map(|path| std::fs::read(path).unwrap())) == sent);
 }
 
 #[test]

@@ -93,6 +93,21 @@ fn an_idle_log_gives_everything_back_and_has_no_chores() {
 }
 
 #[test]
+fn a_rolled_segment_is_open_while_it_is_mapped_if_it_is_large_enough_for_sendfile() {
+    for (segment_bytes, open_files) in [(100_000, 1), (10_000, 0)] {
+        let fixture = Fixture::new(segment_bytes);
+        let mut log = fixture.filled(segment_bytes as usize / 100 + 1);
+        assert_eq!(fixture.storage.open_files(), open_files + 1, "with the active one");
+        look_when_asked(&fixture, &mut log);
+        assert_eq!(fixture.storage.open_files(), 0);
+        assert_eq!(contents(&log).len(), segment_bytes as usize / 100 + 1);
+        assert_eq!(fixture.storage.open_files(), open_files);
+        look_when_asked(&fixture, &mut log);
+        assert_eq!((fixture.storage.open_files(), fixture.storage.mappings()), (0, 0));
+    }
+}
+
+#[test]
 fn many_logs_share_a_few_files_and_mappings() {
     let fixture = Fixture::new(450);
     let mut logs: Vec<_> = (0..12).map(|index| fixture.create_named(name("t", index))).collect();
