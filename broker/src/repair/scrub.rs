@@ -18,8 +18,10 @@ const MIN_STEP_BYTES: u64 = 64 << 10;
 const MAX_STEP_BYTES: u64 = 4 << 20;
 /// After so many logs in a pass, each takes at least [`TIME_PER_LOG`] if the interval allows, or
 /// thousands of small ones would keep an idle broker awake.
-const UNPACED_LOGS: usize = 64;
+const UNPACED_LOGS: u32 = 64;
 const TIME_PER_LOG: Duration = Duration::from_secs(1);
+/// So many logs rest together, as waking costs more than a small log does.
+const LOGS_PER_REST: u32 = 16;
 
 impl Broker {
     pub(crate) async fn scrub_logs(&self) {
@@ -38,16 +40,19 @@ impl Broker {
             // Half of the interval is left for the logs' bytes.
             let share = (config.interval / 2).div_f64(ids.len().max(1) as f64).min(TIME_PER_LOG);
             let (mut bytes, mut logs, mut pacer) = (0, 0, Pacer::default());
+            let mut rested = started;
             for id in ids {
                 pacer.step().await;
                 let partition = self.view.load().hosted.get(&id).map(|it| it.partition.clone());
                 let Some(partition) = partition else { continue };
-                let begun = Instant::now();
                 let log_bytes = scrub(&partition, config.bytes_per_second).await;
                 drop(partition);
-                (bytes, logs) = (bytes + log_bytes, logs + usize::from(log_bytes > 0));
-                if log_bytes > 0 && logs > UNPACED_LOGS {
-                    sleep_until(begun + share).await;
+                (bytes, logs) = (bytes + log_bytes, logs + u32::from(log_bytes > 0));
+                if log_bytes > 0 && logs % LOGS_PER_REST == 0 {
+                    if logs > UNPACED_LOGS {
+                        sleep_until(rested + share * LOGS_PER_REST).await;
+                    }
+                    rested = Instant::now();
                 }
             }
             debug!("scrubbed {bytes} bytes in {} ms", started.elapsed().as_millis());
