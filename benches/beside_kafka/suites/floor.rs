@@ -20,6 +20,8 @@ use crate::load::{Flood, GIB, Until};
 use crate::report::{Goal, Report, median};
 
 const MIN_ROUNDS: u32 = 5;
+/// Until the partitions are full, and retention gives back as much memory as the writes take.
+const WARM_UP_ROUNDS: u32 = 3;
 /// As large as a batch of the bulk load.
 const CHUNK_BYTES: u64 = 256 << 10;
 const SEGMENT_BYTES: u64 = 64 << 20;
@@ -33,8 +35,7 @@ pub fn measure(cluster: &Cluster, options: &Options, report: &mut Report) {
         (floor, cpu.working_seconds * GIB / written.value_bytes)
     };
     if options.warm_up > 0 {
-        // Retention begins only once the partitions are full.
-        round();
+        (0..WARM_UP_ROUNDS).for_each(|_| _ = round());
     }
     let (mut floors, mut bulks) = (Vec::new(), Vec::new());
     for _ in 0..options.rounds.max(MIN_ROUNDS) {

@@ -3,14 +3,16 @@
 use std::fs;
 use std::path::Path;
 use std::thread::sleep;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::failover::{self, AFTERMATH, await_full_isrs, await_replacement, bring_back};
+use super::failover::{
+    self, AFTERMATH, await_full_isrs, await_replacement, bring_back, restore_leaders,
+};
 use super::{PACED_RATE, PARTITIONS};
 use crate::cluster::{Cluster, Fault, Topic};
 use crate::load::{Paced, write_to_each};
 use crate::product::{Product, Program};
-use crate::report::{Goal, Report};
+use crate::report::{Goal, Report, median};
 use crate::topics::REPLICAS;
 use crate::{Options, footprint};
 
@@ -23,6 +25,9 @@ const GROWTH_PERCENT: f64 = 120.0;
 const MAX_MAPPINGS: f64 = 65_530.0;
 /// CPU is counted in ticks, so an idle cluster may show none.
 const TICK_SECONDS: f64 = 0.01;
+/// A virtual machine's host takes free pages back, and their next touch costs extra. Without a rest,
+/// a small cluster would fit in those that the last program has left, and a large one would not.
+const REST: Duration = Duration::from_secs(60);
 
 /// The costs whose growth is judged, by name.
 type Costs = [(&'static str, f64); 4];
@@ -31,6 +36,9 @@ pub fn measure(program: &Program, options: &Options, report: &mut Report) {
     let count = if program.product == Product::Kafka { 1 } else { options.sizes.len() };
     let mut last: Option<(u32, Costs)> = None;
     for &size in &options.sizes[..count] {
+        if options.warm_up > 0 {
+            sleep(REST);
+        }
         let costs = measure_size(&mut Cluster::start(program, &[]), size, options, report);
         if let Some((last_size, last_costs)) = last.replace((size, costs)) {
             let most = GROWTH_PERCENT * f64::from(size) / f64::from(last_size) / 100.0;
@@ -75,36 +83,47 @@ fn measure_size(cluster: &mut Cluster, size: u32, options: &Options, report: &mu
 
     topics.push(busy.clone());
     await_full_isrs(cluster, &topics);
-    // The worst case: the survivors must first elect a controller.
-    let victim = cluster.active_controller();
-    let paced = Paced::start(cluster, &busy, failover::RATE);
-    let start = Instant::now();
-    cluster.strike(victim, Fault::Kill);
-    await_replacement(cluster, victim, &topics);
-    let led_seconds = start.elapsed().as_secs_f64();
-    add("kill -9 until all have a leader, s", Goal::Lower, Goal::AtMost(3.0), led_seconds);
-    topics.iter().for_each(|topic| check_records(cluster, topic));
-    add(
-        "kill -9 until all were seen served, s",
-        Goal::Lower,
-        Goal::None,
-        start.elapsed().as_secs_f64(),
-    );
-    sleep(AFTERMATH);
-    let ledger = paced.finish();
-    let stall_ms = ledger.delays.percentile_ms(100.0);
-    add("stall after kill -9, ms", Goal::LowerBy(40.0), Goal::None, stall_ms);
+    let (mut led, mut returned) = (Vec::new(), Vec::new());
+    for _ in 0..options.rounds {
+        topics.iter().for_each(|topic| restore_leaders(cluster, topic));
+        // The worst case: the survivors must first elect a controller.
+        let victim = cluster.active_controller();
+        let paced = Paced::start(cluster, &busy, failover::RATE);
+        let start = Instant::now();
+        cluster.strike(victim, Fault::Kill);
+        await_replacement(cluster, victim, &topics);
+        let led_seconds = start.elapsed().as_secs_f64();
+        add("kill -9 until all have a leader, s", Goal::Lower, Goal::AtMost(3.0), led_seconds);
+        topics.iter().for_each(|topic| check_records(cluster, topic));
+        add(
+            "kill -9 until all were seen served, s",
+            Goal::Lower,
+            Goal::None,
+            start.elapsed().as_secs_f64(),
+        );
+        sleep(AFTERMATH);
+        let ledger = paced.finish();
+        let stall_ms = ledger.delays.percentile_ms(100.0);
+        add("stall after kill -9, ms", Goal::LowerBy(40.0), Goal::None, stall_ms);
 
-    read_in(&cluster.data_dir(victim));
-    let return_seconds = bring_back(cluster, victim, &topics);
-    add("restart to full ISR, s", Goal::LowerBy(30.0), Goal::None, return_seconds);
-    add("memory after the restart, MiB", Goal::Lower, Goal::AtMost(1024.0), cluster.memory_mib());
-    ledger.audit(cluster);
+        read_in(&cluster.data_dir(victim));
+        let return_seconds = bring_back(cluster, victim, &topics);
+        add("restart to full ISR, s", Goal::LowerBy(30.0), Goal::None, return_seconds);
+        add(
+            "memory after the restart, MiB",
+            Goal::Lower,
+            Goal::AtMost(1024.0),
+            cluster.memory_mib(),
+        );
+        ledger.audit(cluster);
+        led.push(led_seconds);
+        returned.push(return_seconds);
+    }
     [
         ("create", create_seconds),
         ("memory", memory_mib),
-        ("kill -9 until all have a leader", led_seconds),
-        ("restart to full ISR", return_seconds),
+        ("kill -9 until all have a leader", median(&led)),
+        ("restart to full ISR", median(&returned)),
     ]
 }
 
