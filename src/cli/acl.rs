@@ -6,7 +6,7 @@ use protocol::messages::{ANY_ACL, Acl, AclFilter, CreateAclsRequest, DeleteAclsR
 use serde_json::json;
 
 use super::output::{Style, Table, confirm, counted, write};
-use super::remote::Remote;
+use super::remote::Arguments;
 use super::{Outcome, values};
 
 /// Each list is in the order of Kafka's codes, from [`FIRST_CODE`].
@@ -32,21 +32,8 @@ const OPERATIONS: [&str; 14] = [
     "two-phase-commit",
 ];
 
-#[derive(clap::Args)]
-#[command(after_help = "Examples:
-  tidemark acl create --principal User:app --topic orders- --prefixed --operation read,write
-  tidemark acl list --principal User:app")]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    style: Style,
-    #[command(flatten)]
-    remote: Remote,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// List the rules that have all that is given
     #[command(after_help = "Example:\n  tidemark acl list --topic events")]
     List(Rule),
@@ -67,7 +54,7 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct Rule {
+pub struct Rule {
     /// Such as User:alice. A bare name is a user's
     #[arg(long, value_parser = values::name)]
     principal: Option<String>,
@@ -206,7 +193,7 @@ impl Rule {
     }
 }
 
-pub fn run(Arguments { action, style, remote }: Arguments) -> Outcome {
+pub fn run(Arguments { action, style, remote }: Arguments<Action>) -> Outcome {
     remote.run(async |client| match action {
         Action::List(rule) => style.table(&table(&rule.matches(&client).await?)),
         Action::Create(rule) => {

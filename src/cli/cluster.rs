@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::output::{Style, Table, counted};
 use super::rebalance::{self, Goal, Pace};
-use super::remote::Remote;
+use super::remote::Arguments;
 use super::{Outcome, verdict};
 
 /// A broker or a quorum that takes longer counts as down.
@@ -21,22 +21,8 @@ const HEALTHY_PATIENCE: Duration = Duration::from_secs(5);
 /// JSON has all.
 const MAX_SHOWN_FINDINGS: usize = 200;
 
-#[derive(clap::Args)]
-#[command(after_help = "Examples:
-  tidemark cluster status
-  tidemark cluster can-stop 2 && systemctl restart tidemark
-  tidemark cluster balance --throttle 100MiB")]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    style: Style,
-    #[command(flatten)]
-    remote: Remote,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Show the quorum, the brokers and each unhealthy partition
     #[command(after_help = "It exits with 0 if all is well, 3 if not, and 1 if it could not ask.
 
@@ -80,7 +66,7 @@ Example:
     },
 }
 
-pub fn run(Arguments { action, style, remote }: Arguments) -> Outcome<ExitCode> {
+pub fn run(Arguments { action, style, remote }: Arguments<Action>) -> Outcome<ExitCode> {
     remote.run(async |client| {
         let (goal, pace) = match action {
             Action::Status => return Survey::take(&client).await?.status(style),

@@ -8,7 +8,7 @@ use metadata::settings::Settings;
 use serde_json::json;
 
 use super::output::{Style, Table, confirm};
-use super::remote::Remote;
+use super::remote::Arguments;
 use super::{Failure, Outcome, check, values};
 
 /// The numbers are those of DescribeConfigs.
@@ -25,22 +25,8 @@ const SOURCES: [(i8, &str); 6] = [
 /// The keys that decide which records are kept, as a topic or a broker names them.
 const REMOVING: [&str; 3] = ["retention.ms", "retention.bytes", "cleanup.policy"];
 
-#[derive(clap::Args)]
-#[command(after_help = "Examples:
-  tidemark config get --topic events
-  tidemark config set --cluster min.insync.replicas=2
-  tidemark config check server.properties")]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    style: Style,
-    #[command(flatten)]
-    remote: Remote,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Show settings that differ from their defaults, and where each comes from
     #[command(after_help = "Example:\n  tidemark config get --broker 1 log.dirs")]
     Get {
@@ -88,7 +74,7 @@ Example:
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
-struct Target {
+pub struct Target {
     #[arg(short, long, value_name = "NAME", value_parser = values::topic)]
     topic: Option<String>,
     #[arg(short, long, value_name = "ID", value_parser = values::name)]
@@ -110,7 +96,7 @@ impl From<Target> for Scope {
     }
 }
 
-pub fn run(Arguments { action, style, remote }: Arguments) -> Outcome<ExitCode> {
+pub fn run(Arguments { action, style, remote }: Arguments<Action>) -> Outcome<ExitCode> {
     let (target, edits, yes): (_, Vec<Edit>, _) = match action {
         Action::Check { file } => return check::run(&file, style),
         Action::Get { target, keys, all } => {

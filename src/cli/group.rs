@@ -2,31 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use client::{Client, Gathered, Group, Position};
+use client::{Client, Group, Position};
 use protocol::ErrorCode;
 use serde_json::json;
 use tidemark::text::shown;
 
-use super::output::{Style, Table, confirm, counted, warn, write};
-use super::remote::Remote;
+use super::output::{Style, Table, confirm, counted, write};
+use super::remote::{Arguments, in_part};
 use super::topic::chosen_partitions;
 use super::{Outcome, values};
 
-#[derive(clap::Args)]
-#[command(after_help = "Examples:
-  tidemark group describe billing
-  tidemark group reset billing --to 1h")]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    style: Style,
-    #[command(flatten)]
-    remote: Remote,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// List the groups, with their lag
     #[command(after_help = "Example:\n  tidemark group list --json")]
     List,
@@ -53,7 +40,7 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct Reset {
+pub struct Reset {
     #[arg(value_parser = values::name)]
     group: String,
     #[arg(long, value_name = "WHERE", allow_negative_numbers = true, value_parser = values::position, help = values::POSITIONS)]
@@ -72,7 +59,7 @@ struct Reset {
     yes: bool,
 }
 
-pub fn run(Arguments { action, style, remote }: Arguments) -> Outcome {
+pub fn run(Arguments { action, style, remote }: Arguments<Action>) -> Outcome {
     remote.run(async |client| match action {
         Action::List => {
             let groups = in_part(client.groups().await?)?.into_iter();
@@ -88,17 +75,6 @@ pub fn run(Arguments { action, style, remote }: Arguments) -> Outcome {
             style.done(json!({ "deleted": group }), &format!("Deleted group {group}."))
         }
     })
-}
-
-/// What can be had during a fail-over is shown, with a warning.
-fn in_part<T>(Gathered { found, error }: Gathered<T>) -> Outcome<T> {
-    match error {
-        Some(error) if !error.is_passing() => return Err(error.into()),
-        error => {
-            error.into_iter().for_each(|error| warn(format!("some figures are missing: {error}")))
-        }
-    }
-    Ok(found)
 }
 
 fn require_empty(id: &str, group: &Group) -> Outcome {

@@ -64,21 +64,41 @@ pub enum Command {
     )]
     Server(server::Arguments),
     /// Create, list, describe, alter and delete topics
-    Topic(topic::Arguments),
+    #[command(after_help = "Examples:
+  tidemark topic create events --partitions 6 --set retention.ms=86400000
+  tidemark topic describe events --json")]
+    Topic(remote::Arguments<topic::Action>),
     /// Write each line of standard input as a record
     Produce(produce::Arguments),
     /// Print a topic's records
     Consume(consume::Arguments),
     /// See consumer groups and their lag, and move their offsets
-    Group(group::Arguments),
+    #[command(after_help = "Examples:
+  tidemark group describe billing
+  tidemark group reset billing --to 1h")]
+    Group(remote::Arguments<group::Action>),
     /// Check a cluster's health, and move replicas between its brokers
-    Cluster(cluster::Arguments),
+    #[command(after_help = "Examples:
+  tidemark cluster status
+  tidemark cluster can-stop 2 && systemctl restart tidemark
+  tidemark cluster balance --throttle 100MiB")]
+    Cluster(remote::Arguments<cluster::Action>),
     /// Read and change settings, and check a properties file
-    Config(config::Arguments),
+    #[command(after_help = "Examples:
+  tidemark config get --topic events
+  tidemark config set --cluster min.insync.replicas=2
+  tidemark config check server.properties")]
+    Config(remote::Arguments<config::Action>),
     /// List, create and delete access rules
-    Acl(acl::Arguments),
+    #[command(after_help = "Examples:
+  tidemark acl create --principal User:app --topic orders- --prefixed --operation read,write
+  tidemark acl list --principal User:app")]
+    Acl(remote::Arguments<acl::Action>),
     /// List, set and delete SCRAM users
-    User(user::Arguments),
+    #[command(after_help = "Examples:
+  tidemark user set alice
+  tidemark user list")]
+    User(remote::Arguments<user::Action>),
     /// Read and verify segment files, without a cluster
     Log(log::Arguments),
     /// Print a shell's completions

@@ -116,7 +116,7 @@ impl Arguments {
             }
             entries.push(
                 self.entry(line)
-                    .ok_or(format!("line {number} lacks the --key-separator; add it"))?,
+                    .ok_or_else(|| format!("line {number} lacks the --key-separator; add it"))?,
             );
         }
         Ok(true)

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use client::{Client, Options};
+use client::{Client, Gathered, Options};
 use host::Host;
 use metadata::settings::parse_address;
 use protocol::Address;
@@ -13,11 +13,21 @@ use tidemark::config::read_properties;
 use tidemark::security::client_passage;
 
 use super::Outcome;
-use super::output::warn;
+use super::output::{Style, warn};
 
 const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9092";
 const DEFAULT_PORT: u16 = 9092;
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(clap::Args)]
+pub struct Arguments<A: clap::Subcommand> {
+    #[command(subcommand)]
+    pub action: A,
+    #[command(flatten)]
+    pub style: Style,
+    #[command(flatten)]
+    pub remote: Remote,
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -89,6 +99,17 @@ impl Remote {
             patience: self.timeout.unwrap_or(DEFAULT_PATIENCE),
         })
     }
+}
+
+/// What can be had during a fail-over is shown, with a warning.
+pub fn in_part<T>(Gathered { found, error }: Gathered<T>) -> Outcome<T> {
+    match error {
+        Some(error) if !error.is_passing() => return Err(error.into()),
+        error => {
+            error.into_iter().for_each(|error| warn(format!("some figures are missing: {error}")))
+        }
+    }
+    Ok(found)
 }
 
 /// Kafka's tools also take a protocol in front.

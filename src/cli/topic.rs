@@ -10,24 +10,11 @@ use tidemark::text::shown;
 
 use super::config::{TOPIC_SOURCE, confirm_edits, edit};
 use super::output::{Style, Table, confirm, counted, warn};
-use super::remote::Remote;
+use super::remote::{Arguments, in_part};
 use super::{Outcome, values};
 
-#[derive(clap::Args)]
-#[command(after_help = "Examples:
-  tidemark topic create events --partitions 6 --set retention.ms=86400000
-  tidemark topic describe events --json")]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    style: Style,
-    #[command(flatten)]
-    remote: Remote,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Create a topic
     #[command(
         after_help = "Example:\n  tidemark topic create events -p 6 -r 3 --set cleanup.policy=compact"
@@ -63,7 +50,7 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct Creation {
+pub struct Creation {
     #[arg(value_parser = values::topic)]
     name: String,
     /// [default: the cluster's num.partitions]
@@ -82,7 +69,7 @@ struct Creation {
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
-struct Alteration {
+pub struct Alteration {
     #[arg(value_parser = values::topic)]
     name: String,
     /// The new number. Keys then go to other partitions than before
@@ -99,7 +86,7 @@ struct Alteration {
     yes: bool,
 }
 
-pub fn run(Arguments { action, style, remote }: Arguments) -> Outcome {
+pub fn run(Arguments { action, style, remote }: Arguments<Action>) -> Outcome {
     remote.run(async |client| match action {
         Action::Create(creation) => create(&client, creation, style).await,
         Action::List { internal } => list(&client, internal, style).await,
@@ -169,10 +156,7 @@ async fn describe(client: &Client, name: &str, style: Style) -> Outcome {
     let topics = slice::from_ref(&topic);
     let (starts, watermarks, settings) =
         tokio::join!(client.log_starts(topics), client.watermarks(topics), client.settings(&scope));
-    match watermarks.error {
-        Some(error) if !error.is_passing() => return Err(error.into()),
-        error => error.into_iter().for_each(warn),
-    }
+    let watermarks = in_part(watermarks)?;
     let own = settings
         .map_err(warn)
         .unwrap_or_default()
@@ -180,7 +164,7 @@ async fn describe(client: &Client, name: &str, style: Style) -> Outcome {
         .filter(|it| it.source == TOPIC_SOURCE);
     let own = Vec::from_iter(own.map(|it| (it.name, it.value.unwrap_or_default())));
     let rows = topic.places().map(|(place, it)| {
-        let (start, watermark) = (starts.found.get(&place), watermarks.found.get(&place));
+        let (start, watermark) = (starts.found.get(&place), watermarks.get(&place));
         json!([it.index, it.leader, it.leader_epoch, it.replicas, it.isr, it.elr, start, watermark])
     });
     let table = Table::new(

@@ -11,25 +11,12 @@ use rpc::sasl::scram::salt_password;
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 use serde_json::json;
 
-use super::output::{Style, Table, confirm};
-use super::remote::Remote;
+use super::output::{Table, confirm};
+use super::remote::Arguments;
 use super::{Outcome, values};
 
-#[derive(clap::Args)]
-#[command(after_help = "Examples:
-  tidemark user set alice
-  tidemark user list")]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    style: Style,
-    #[command(flatten)]
-    remote: Remote,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// List the users, and their mechanisms
     #[command(after_help = "Example:\n  tidemark user list --json")]
     List,
@@ -60,7 +47,7 @@ enum Action {
     },
 }
 
-pub fn run(Arguments { action, style, remote }: Arguments) -> Outcome {
+pub fn run(Arguments { action, style, remote }: Arguments<Action>) -> Outcome {
     remote.run(async |client| match action {
         Action::List => {
             let mut rows = Vec::new();

@@ -152,11 +152,15 @@ impl Security {
     }
 
     fn authenticates(&self, listener: &str) -> bool {
-        self.gates.get(listener).is_some_and(|gate| gate.sasl.is_some())
+        self.has_sasl(listener)
             || self
                 .stores
                 .iter()
                 .any(|it| it.listener == listener && it.policy.client_auth == ClientAuth::Required)
+    }
+
+    fn has_sasl(&self, listener: &str) -> bool {
+        self.gates.get(listener).is_some_and(|gate| gate.sasl.is_some())
     }
 
     fn open_listeners(&self) -> impl Iterator<Item = String> {

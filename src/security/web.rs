@@ -81,10 +81,6 @@ impl Security {
         Ok(())
     }
 
-    fn has_sasl(&self, listener: &str) -> bool {
-        self.gates.get(listener).is_some_and(|gate| gate.sasl.is_some())
-    }
-
     /// Only SASL can carry a user's name. By any other way the console would have the node's rights.
     fn console_listener(
         &self,

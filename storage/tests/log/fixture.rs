@@ -11,7 +11,9 @@ use host::{BoxFuture, Clock, Host, Jobs};
 use protocol::records::{Batch, Codec, Record};
 use protocol::{LeaderEpoch, Offset, PartitionId, Uuid};
 use tempfile::TempDir;
-use tidemark_storage::{Limits, Log, LogConfig, LogName, Patch, Read, Recovery, Slice, Storage};
+use tidemark_storage::{
+    DataDir, Limits, Log, LogConfig, LogName, Patch, Read, Recovery, Slice, Storage,
+};
 
 use crate::disk::Disk;
 
@@ -114,6 +116,17 @@ impl Fixture {
 
     pub fn open(&self, was_clean: bool) -> (Log, Recovery) {
         self.try_open(was_clean).unwrap()
+    }
+
+    /// Opens the log on a disk that works again, if it has a directory. True if it has lost data.
+    pub fn restart(&self, log: &mut Log, was_clean: bool) -> bool {
+        self.disk.0.lock().changes_left = None;
+        let dir = DataDir::lock(&self.host, self.dir.path()).unwrap();
+        dir.list_logs().unwrap().first().is_some_and(|_| {
+            let recovery;
+            (*log, recovery) = self.open(was_clean);
+            recovery.lost_data
+        })
     }
 
     pub fn file(&self, offset: i64, extension: &str) -> PathBuf {

@@ -214,7 +214,6 @@ function picture({ index, leader, epoch, start, watermark, replicas }) {
     const track = make("div", "track", bar, watermark === null ? "" : mark);
     const name = toned(`key ${role}`, `${it.id} ${role === "leader" || role === "out" ? role : role.toUpperCase()}`);
     const row = make("div", `replica ${role}`, name, track, it.end === null ? toned("bad", "no answer") : toned("", count(it.end)));
-    row.dataset.broker = String(it.id);
     return row;
   });
   const facts = leader === null ? toned("bad", "no leader") : toned("quiet", `epoch ${epoch} · watermark ${count(watermark)}`);

@@ -7,7 +7,7 @@ use std::{fs, io};
 use bytes::Bytes;
 use protocol::records::{Batch, Codec, HEADER_BYTES, batches};
 use protocol::{LeaderEpoch, Offset};
-use tidemark_storage::{Chore, Compacted, Compaction, DataDir, Log, Offer, TimeQuery};
+use tidemark_storage::{Chore, Compacted, Compaction, Log, Offer, TimeQuery};
 
 use super::{PRODUCERS, seeds};
 use crate::fixture::*;
@@ -212,13 +212,7 @@ impl Run {
 
     /// Returns whether data was reported lost.
     fn start(&mut self, was_clean: bool) -> bool {
-        self.fixture.disk.0.lock().changes_left = None;
-        let dir = DataDir::lock(&self.fixture.host, self.fixture.dir.path()).unwrap();
-        dir.list_logs().unwrap().first().is_some_and(|_| {
-            let (log, recovery) = self.fixture.open(was_clean);
-            self.log = log;
-            recovery.lost_data
-        })
+        self.fixture.restart(&mut self.log, was_clean)
     }
 
     fn restart_cleanly(&mut self) {

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use protocol::messages::EpochEnd;
 use protocol::records::{Batch, Codec, Records, batches};
 use protocol::{ErrorCode, LeaderEpoch, Offset};
-use tidemark_storage::{Chore, DataDir, Found, Log, TimeQuery};
+use tidemark_storage::{Chore, Found, Log, TimeQuery};
 
 use crate::fixture::*;
 
@@ -168,13 +168,7 @@ impl Run {
     /// Returns whether data was reported lost.
     fn start(&mut self, was_clean: bool) -> bool {
         self.chore = None;
-        self.fixture.disk.0.lock().changes_left = None;
-        let dir = DataDir::lock(&self.fixture.host, self.fixture.dir.path()).unwrap();
-        dir.list_logs().unwrap().first().is_some_and(|_| {
-            let (log, recovery) = self.fixture.open(was_clean);
-            self.log = log;
-            recovery.lost_data
-        })
+        self.fixture.restart(&mut self.log, was_clean)
     }
 
     fn restart_cleanly(&mut self) {
