@@ -1,11 +1,12 @@
 //! The background scrub: one log after another, at a limited rate, so that damage is found while
 //! other replicas still have the records.
 
+use std::mem::take;
 use std::time::Duration;
 
 use metadata::settings::ScrubConfig;
 use protocol::Offset;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 use tracing::debug;
 
 use crate::Broker;
@@ -22,6 +23,8 @@ const UNPACED_LOGS: u32 = 64;
 const TIME_PER_LOG: Duration = Duration::from_secs(1);
 /// So many logs rest together, as waking costs more than a small log does.
 const LOGS_PER_REST: u32 = 16;
+/// Likewise, the rate is kept in pauses of at least this.
+const MIN_PAUSE: Duration = Duration::from_millis(200);
 
 impl Broker {
     pub(crate) async fn scrub_logs(&self) {
@@ -40,17 +43,18 @@ impl Broker {
             // Half of the interval is left for the logs' bytes.
             let share = (config.interval / 2).div_f64(ids.len().max(1) as f64).min(TIME_PER_LOG);
             let (mut bytes, mut logs, mut pacer) = (0, 0, Pacer::default());
-            let mut rested = started;
+            let (mut rested, mut owed) = (started, Duration::ZERO);
             for id in ids {
                 pacer.step().await;
                 let partition = self.view.load().hosted.get(&id).map(|it| it.partition.clone());
                 let Some(partition) = partition else { continue };
-                let log_bytes = scrub(&partition, config.bytes_per_second).await;
+                let log_bytes = scrub(&partition, config.bytes_per_second, &mut owed).await;
                 drop(partition);
                 (bytes, logs) = (bytes + log_bytes, logs + u32::from(log_bytes > 0));
                 if log_bytes > 0 && logs % LOGS_PER_REST == 0 {
                     if logs > UNPACED_LOGS {
-                        sleep_until(rested + share * LOGS_PER_REST).await;
+                        let rest = (share * LOGS_PER_REST).saturating_sub(rested.elapsed());
+                        sleep(rest.max(take(&mut owed))).await;
                     }
                     rested = Instant::now();
                 }
@@ -61,8 +65,9 @@ impl Broker {
     }
 }
 
-/// Stops where the log ended at first, since writers may be faster. Returns the bytes verified.
-async fn scrub(partition: &Partition, bytes_per_second: u64) -> u64 {
+/// Stops where the log ended at first, since writers may be faster. Returns the bytes verified,
+/// and leaves in `owed` the pause that the rate still asks for.
+async fn scrub(partition: &Partition, bytes_per_second: u64, owed: &mut Duration) -> u64 {
     let step_bytes = (bytes_per_second / STEPS_PER_SECOND).clamp(MIN_STEP_BYTES, MAX_STEP_BYTES);
     let end = partition.with_log(|log| Some(log.end())).await.unwrap_or(Offset(0));
     let (mut from, mut total_bytes) = (Offset(0), 0);
@@ -73,7 +78,10 @@ async fn scrub(partition: &Partition, bytes_per_second: u64) -> u64 {
         let bytes = scrubbed.checked_bytes as u64;
         (from, total_bytes) = (scrubbed.next, total_bytes + bytes);
         let cost_us = bytes.max(MIN_STEP_BYTES).saturating_mul(1_000_000) / bytes_per_second;
-        sleep(Duration::from_micros(cost_us)).await;
+        *owed += Duration::from_micros(cost_us);
+        if *owed >= MIN_PAUSE {
+            sleep(take(owed)).await;
+        }
     }
     total_bytes
 }
