@@ -2,7 +2,8 @@
 //!
 //! The rest of the node sees only bytes. Here a slice is recognised by its address, in a list of
 //! the live mappings. The kernel reads the pages after the call has returned, which is safe because
-//! a mapping's shared bytes are never written again.
+//! a mapping's shared bytes are never written again. Only bytes that were cut from a log may turn to
+//! zeros on their way, when their file shrinks; the receiver then refuses the batch.
 
 use std::fs::File;
 use std::io::{self, IoSlice};

@@ -181,7 +181,7 @@ impl SegmentFile {
         let mut ready = ready_end(needed, step, || host.random.next_u64()).min(full);
 
         // Finding blocks can wait for a busy disk. So without the mapping, only the fastest logs get
-        // them ahead, where that spares the file system a third of its work on each write.
+        // them ahead, where it spares the file system much of its work on each write.
         let wants_mapping = !state.writer.rate.has_large_batches;
         let mut has_blocks = !config.sync_every_append && (wants_mapping || step == MAX_STEP_BYTES);
         let reserved = state.writer.reserved_bytes.max(state.summary.size);

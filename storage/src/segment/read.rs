@@ -12,6 +12,7 @@ use protocol::records::{Batch, BatchHeader, HEADER_BYTES};
 
 use super::{Entry, SegmentFile, State, check_offsets};
 use crate::holes::StandIn;
+use crate::pool::Held;
 
 /// Fresh bytes this near a segment's end are read without asking whether they are in memory.
 const TAIL_BYTES: usize = 16 << 20;
@@ -145,6 +146,8 @@ impl State {
     /// `None` without a mapping and an index, or if a cut has taken the first batch.
     fn plan(&mut self, wanted: Wanted) -> Option<Plan> {
         let mapping = self.mapping.as_mut()?.get().clone();
+        // The view may leave through the descriptor, so the pool must not take that for unused.
+        self.file.as_mut().map(Held::get);
         self.plan_on(mapping, wanted)
     }
 

@@ -188,21 +188,32 @@ fn large_batches_reserve_blocks_only_when_they_come_fast() {
 }
 
 #[test]
-fn a_fast_log_of_large_batches_recovers_whole_after_a_kill() {
-    let mut fixture = Fixture::new(12 << 20);
-    fixture.host.files = Arc::new(OsFiles);
-    fixture.storage =
-        Storage::new(fixture.host.clone(), Limits { max_open_files: 2, max_mappings: 2 });
+fn a_fast_log_of_large_batches_is_whole_after_a_cut_a_full_disk_and_a_kill() {
+    let fixture = Fixture::new(12 << 20);
     let (mut log, mut dice, mut sent) = (fixture.create(), Dice(0), Vec::new());
-    for _ in 0..120 {
-        let value = vec![7; [100, 70_000, 300_000][dice.below(3)] + dice.below(100_000)];
-        sent.extend(add(&mut log, timed(&[3], &value, Codec::None)));
-    }
-    drop(log);
-    let (log, _) = fixture.open(false);
-    assert_eq!(log.end(), Offset(120));
+    let mut batch = || timed(&[3], &vec![7; 100_000 + dice.below(300_000)], Codec::None);
+    sent.extend((0..60).map(|_| add(&mut log, batch())));
+    let lent = read_from(&log, 55).bytes;
+    log.truncate(Offset(55)).unwrap();
+    let cut = sent.split_off(55).concat();
+    sent.extend((0..10).map(|_| add(&mut log, batch())));
+
+    fixture.disk.0.lock().is_full = true;
+    let mut refused = batch();
+    refused.header.base_offset = log.end();
+    assert_eq!(log.append(&refused).unwrap_err().kind(), std::io::ErrorKind::StorageFull);
+    fixture.disk.0.lock().is_full = false;
+    sent.extend((0..10).map(|_| add(&mut log, batch())));
+    assert!(lent == cut);
+    assert!(fixture.segment_bytes(55) > sent[55..].concat().len() as u64, "blocks are reserved");
+
+    drop((log, lent));
+    let (log, recovery) = fixture.open(false);
+    assert_eq!((log.end(), recovery.lost_data), (Offset(75), false));
     let files = fixture.offsets_of("log").into_iter().map(|base| fixture.file(base, "log"));
-    assert!(Vec::from_iter(files.flat_map(|path| std::fs::read(path).unwrap())) == sent);
+    assert!(
+        Vec::from_iter(files.map(|path| std::fs::read(path).unwrap())).concat() == sent.concat()
+    );
 }
 
 #[test]
