@@ -83,7 +83,7 @@ fn measure_size(cluster: &mut Cluster, size: u32, options: &Options, report: &mu
 
     topics.push(busy.clone());
     await_full_isrs(cluster, &topics);
-    let (mut led, mut returned) = (Vec::new(), Vec::new());
+    let (mut led, mut returned, mut most_mib) = (Vec::new(), Vec::new(), 0.0);
     for _ in 0..options.rounds {
         topics.iter().for_each(|topic| restore_leaders(cluster, topic));
         // The worst case: the survivors must first elect a controller.
@@ -93,7 +93,7 @@ fn measure_size(cluster: &mut Cluster, size: u32, options: &Options, report: &mu
         cluster.strike(victim, Fault::Kill);
         await_replacement(cluster, victim, &topics);
         let led_seconds = start.elapsed().as_secs_f64();
-        add("kill -9 until all have a leader, s", Goal::Lower, Goal::AtMost(3.0), led_seconds);
+        add("kill -9 until all have a leader, s", Goal::Lower, Goal::None, led_seconds);
         topics.iter().for_each(|topic| check_records(cluster, topic));
         add(
             "kill -9 until all were seen served, s",
@@ -109,16 +109,14 @@ fn measure_size(cluster: &mut Cluster, size: u32, options: &Options, report: &mu
         read_in(&cluster.data_dir(victim));
         let return_seconds = bring_back(cluster, victim, &topics);
         add("restart to full ISR, s", Goal::LowerBy(30.0), Goal::None, return_seconds);
-        add(
-            "memory after the restart, MiB",
-            Goal::Lower,
-            Goal::AtMost(1024.0),
-            cluster.memory_mib(),
-        );
+        most_mib = cluster.memory_mib().max(most_mib);
         ledger.audit(cluster);
         led.push(led_seconds);
         returned.push(return_seconds);
     }
+    let longest = led.iter().copied().fold(0.0, f64::max);
+    add("the longest until all had a leader, s", Goal::Lower, Goal::AtMost(3.0), longest);
+    add("the most memory after a restart, MiB", Goal::Lower, Goal::AtMost(1024.0), most_mib);
     [
         ("create", create_seconds),
         ("memory", memory_mib),
