@@ -127,11 +127,7 @@ impl File for OsFile {
         Ok(Arc::new(OsMapping::new(&self.0, filled, capacity)?))
     }
 
-    fn write_pair_at(&self, head: &[u8], body: &[u8], position: u64) -> io::Result<()> {
-        self.write_pair_before_zeros(head, body, position, 0)
-    }
-
-    fn write_pair_before_zeros(
+    fn write_pair_at(
         &self,
         head: &[u8],
         body: &[u8],
@@ -177,7 +173,7 @@ mod tests {
         ] {
             let file = OsFile(Arc::new(tempfile::tempfile().unwrap()));
             let body = vec![2; length - 61];
-            file.write_pair_before_zeros(&[1; 61], &body, position as u64, spare_bytes).unwrap();
+            file.write_pair_at(&[1; 61], &body, position as u64, spare_bytes).unwrap();
             let mut expected = [vec![0; position], vec![1; 61], body].concat();
             expected.resize(end, 0);
             assert!(file.read_all().unwrap() == expected, "{length} bytes at {position}");

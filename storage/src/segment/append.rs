@@ -157,7 +157,7 @@ impl SegmentFile {
         if !uses_mapping {
             let file = self.descriptor(state)?;
             let spare_bytes = state.writer.reserved_bytes.saturating_sub(position + size);
-            file.write_pair_before_zeros(&head, &batch.payload, position as u64, spare_bytes)
+            file.write_pair_at(&head, &batch.payload, position as u64, spare_bytes)
                 .inspect_err(|_| state.drop_slack(&*file))?;
         }
         let mapping = state.mapping.as_mut().expect("a ready segment is mapped").get();

@@ -193,7 +193,7 @@ impl File for DiskFile {
     }
 
     /// Writes all the zeros that it may.
-    fn write_pair_before_zeros(
+    fn write_pair_at(
         &self,
         head: &[u8],
         body: &[u8],
@@ -204,7 +204,8 @@ impl File for DiskFile {
         let end = position + (head.len() + body.len()) as u64;
         self.file.read_exact_at(&mut spare, end).expect("the spare bytes are within the file");
         assert!(spare == vec![0; spare_bytes], "the spare bytes hold zeros");
-        self.write_pair_at(head, body, position)?;
+        self.write_all_at(head, position)?;
+        self.write_all_at(body, position + head.len() as u64)?;
         self.file.write_all_at(&spare, end)
     }
 
