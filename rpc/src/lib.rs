@@ -24,6 +24,7 @@ mod session;
 pub mod tls;
 mod traffic;
 mod versions;
+mod wrapping;
 
 pub use dial::{CallError, ClientConnection, Connection, Peer};
 pub use gate::{Gate, Passage, Passages};
