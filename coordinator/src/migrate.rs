@@ -5,12 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use protocol::embedded::{Assignment, Subscription, decode};
 use protocol::messages::ConsumerHeartbeatRequest;
 use protocol::{ErrorCode, PartitionId, Refusal};
 
 use crate::classic::{Classic, Phase};
 use crate::consumer::{Consumer, Holding, Stage, check_room, profile_of};
-use crate::embedded::{self, Assignment, CONSUMER, Subscription};
+use crate::embedded::{self, CONSUMER};
 use crate::groups::{Group, Membership};
 use crate::stored::{ClassicTerms, Profile};
 use crate::{Name, Step};
@@ -86,10 +87,10 @@ fn convert(
     let (mut members, mut owned) = (Vec::new(), Vec::new());
     for (id, member) in &classic.members {
         let first = member.protocols.first().ok_or(MALFORMED)?;
-        let subscription: Subscription = embedded::decode(&first.metadata).ok_or(MALFORMED)?;
+        let subscription: Subscription = decode(&first.metadata).ok_or(MALFORMED)?;
         let assignment: Assignment = match member.assignment.is_empty() {
             true => Assignment::default(),
-            false => embedded::decode(&member.assignment).ok_or(MALFORMED)?,
+            false => decode(&member.assignment).ok_or(MALFORMED)?,
         };
         if assignment.user_data.is_some_and(|data| !data.is_empty()) {
             return Err("its assignor passes data of its own, which would be lost");

@@ -5,6 +5,7 @@
 
 mod api;
 mod declare;
+pub mod embedded;
 mod error_code;
 pub mod features;
 mod ids;

@@ -2,39 +2,19 @@
 
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
+use protocol::ErrorCode;
+use protocol::embedded::{Assignment, Subscription, decode, encode};
 use protocol::messages::{
     GroupProtocol, HeartbeatRequest, JoinGroupReply, JoinGroupRequest, LeaveGroupRequest,
     LeavingMember, MemberShare, SyncGroupRequest, TopicPartitions,
 };
-use protocol::wire::{Reader, Wire, Writer};
-use protocol::{ErrorCode, messages};
 
 use super::member::{Member, REBALANCE_TIMEOUT_MS, has_succeeded};
 use crate::cluster::Topic;
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(3);
 const SESSION_TIMEOUT_MS: i32 = 45_000;
-
-// Both in version 0.
-messages! {
-    Subscription {
-        version: i16;
-        topics: Vec<String>;
-        user_data: Option<Bytes>;
-    }
-    Assignment {
-        version: i16;
-        topics: Vec<TopicPartitions>;
-        user_data: Option<Bytes>;
-    }
-}
-
-fn encode(value: &impl Wire) -> Bytes {
-    let mut to = Writer::new(0, false);
-    to.write(value);
-    to.into_bytes()
-}
+const EMBEDDED_VERSION: i16 = 0;
 
 pub fn run(mut member: Member) {
     while !member.must_leave() {
@@ -51,7 +31,7 @@ pub fn run(mut member: Member) {
 
 fn join(member: &mut Member) -> Option<JoinGroupReply> {
     let topics = vec![member.board.topic.name.clone()];
-    let metadata = encode(&Subscription { topics, ..Default::default() });
+    let metadata = encode(&Subscription { topics, ..Default::default() }, EMBEDDED_VERSION);
     let request = JoinGroupRequest {
         group_id: member.board.group_id.clone(),
         session_timeout_ms: SESSION_TIMEOUT_MS,
@@ -85,7 +65,7 @@ fn sync(member: &mut Member, joined: &JoinGroupReply) -> Option<Vec<i32>> {
     if reply.error == ErrorCode::REBALANCE_IN_PROGRESS || !has_succeeded(reply.error) {
         return None;
     }
-    let assignment: Assignment = Reader::new(reply.assignment, 0, false).read().unwrap();
+    let assignment: Assignment = decode(&reply.assignment).unwrap();
     Some(assignment.topics.into_iter().flat_map(|topic| topic.partitions).collect())
 }
 
@@ -95,7 +75,7 @@ fn divide(topic: &Topic, joined: &JoinGroupReply) -> Vec<MemberShare> {
     let shares = joined.members.iter().enumerate().map(|(rank, member)| {
         let partitions = (start(rank)..start(rank + 1)).collect();
         let topics = vec![TopicPartitions { name: topic.name.clone(), partitions }];
-        let assignment = encode(&Assignment { topics, ..Default::default() });
+        let assignment = encode(&Assignment { topics, ..Default::default() }, EMBEDDED_VERSION);
         MemberShare { member_id: member.member_id.clone(), assignment }
     });
     shares.collect()

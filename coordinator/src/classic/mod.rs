@@ -12,12 +12,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use protocol::ErrorCode;
+use protocol::embedded::subscribed_topics;
 use protocol::messages::{GroupProtocol, JoinGroupReply, JoinGroupRequest, SyncGroupReply};
 
 pub use join::{FIRST_VERSION_WITH_INVITATION, reason};
 
 use crate::deadlines::{Deadlines, earliest};
-use crate::embedded::{self, CONSUMER};
+use crate::embedded::CONSUMER;
 use crate::tally::Tally;
 use crate::{Name, Step, Ticket};
 
@@ -161,7 +162,7 @@ impl Classic {
         let mut topics = BTreeSet::new();
         for member in self.members.values() {
             let first = member.protocols.first().filter(|_| self.protocol_type == CONSUMER)?;
-            topics.extend(embedded::subscribed_topics(&first.metadata)?);
+            topics.extend(subscribed_topics(&first.metadata)?);
         }
         Some(topics)
     }

@@ -4,6 +4,7 @@
 //! and its SyncGroup fetches what it is to hold.
 
 use protocol::ErrorCode;
+use protocol::embedded::{Subscription, decode};
 use protocol::messages::{
     HeartbeatRequest, JoinGroupReply, JoinGroupRequest, LeavingMember, SyncGroupReply,
     SyncGroupRequest,
@@ -13,7 +14,7 @@ use super::members::Seat;
 use super::{Consumer, Stage};
 use crate::assign::by_topic;
 use crate::classic::{FIRST_VERSION_WITH_INVITATION, protocols_of, reason, rebalance_timeout_of};
-use crate::embedded::{self, CONSUMER, Subscription, encode_assignment};
+use crate::embedded::{self, CONSUMER, encode_assignment};
 use crate::groups::Ids;
 use crate::stored::{ClassicTerms, IfClassic, Profile};
 use crate::{Caller, Name, Step};
@@ -44,7 +45,7 @@ impl Consumer {
         let can_agree =
             request.protocol_type == CONSUMER && protocols.iter().any(|it| is_common(&it.name));
         let subscription: Subscription = (protocols.first().filter(|_| can_agree))
-            .and_then(|first| embedded::decode(&first.metadata))
+            .and_then(|first| decode(&first.metadata))
             .ok_or(ErrorCode::INCONSISTENT_GROUP_PROTOCOL)?;
         let seat = self.seat_of_classic(request, caller, ids, step)?;
         let may_migrate = step.config.allows_upgrade || step.config.allows_downgrade;

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
+use protocol::ErrorCode;
+use protocol::embedded::{Assignment, Subscription, decode, encode};
 use protocol::messages::*;
-use protocol::wire::{Reader, Wire, Writer};
-use protocol::{ErrorCode, messages};
+use protocol::wire::Wire;
 use tidemark_coordinator::{Deferred, Ticket};
 
 use crate::world::{GROUP, OK, World, caller};
@@ -16,31 +17,12 @@ pub type Partitions = BTreeSet<i32>;
 pub const SESSION_MS: u64 = 10_000;
 pub const REBALANCE_MS: u64 = 30_000;
 
-messages! {
-    Subscription {
-        topics: Vec<String>;
-        user_data: Option<Bytes>;
-        owned: Vec<TopicPartitions>;
-    }
-    Assignment {
-        topics: Vec<TopicPartitions>;
-        user_data: Option<Bytes>;
-    }
-}
-
 pub fn embed(value: &impl Wire) -> Bytes {
-    let mut to = Writer::new(1, false);
-    to.write(&1i16);
-    to.write(value);
-    to.into_bytes()
+    encode(value, 1)
 }
 
 fn extract<T: Wire + Default>(bytes: &Bytes) -> T {
-    if bytes.is_empty() {
-        T::default()
-    } else {
-        Reader::new(bytes.slice(2..), 1, false).read().unwrap()
-    }
+    if bytes.is_empty() { T::default() } else { decode(bytes).unwrap() }
 }
 
 fn named(partitions: &Partitions) -> Vec<TopicPartitions> {
@@ -76,8 +58,11 @@ impl Classic {
     }
 
     pub fn join_request(&self) -> JoinGroupRequest {
-        let subscription =
-            Subscription { topics: vec!["t".into()], user_data: None, owned: named(&self.owned) };
+        let subscription = Subscription {
+            topics: vec!["t".into()],
+            owned: named(&self.owned),
+            ..Default::default()
+        };
         JoinGroupRequest {
             group_id: GROUP.into(),
             session_timeout_ms: SESSION_MS as i32,

@@ -1,9 +1,10 @@
 //! Moving a group between the protocols.
 
 use protocol::ErrorCode;
+use protocol::embedded::Assignment;
 use protocol::messages::{LEAVING_EPOCH, MemberShare};
 
-use crate::members::{Assignment, Classic, Consumer, classic_group, consumer_group, embed};
+use crate::members::{Classic, Consumer, classic_group, consumer_group, embed};
 use crate::world::{OK, World};
 
 fn settle(world: &mut World, old: &mut [&mut Classic], new: &mut [&mut Consumer]) -> Vec<usize> {

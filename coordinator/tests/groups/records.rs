@@ -1,10 +1,11 @@
 //! The stored bytes, which other programs read.
 
+use protocol::embedded::Subscription;
 use protocol::messages::GroupProtocol;
 use protocol::records::{Batch, Codec, Record};
 use tidemark_coordinator::{LoadError, Loader, partition_of};
 
-use crate::members::{Classic, Consumer, Subscription, classic_group, consumer_group, embed};
+use crate::members::{Classic, Consumer, classic_group, consumer_group, embed};
 use crate::world::{EPOCH_MS, GROUP, OK, OUTSIDER, World};
 
 fn batch_of(key: &[u8], value: &[u8]) -> Batch<'static> {

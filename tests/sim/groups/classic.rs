@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
+use protocol::embedded::{Assignment, Subscription, decode, encode};
 use protocol::messages::*;
-use protocol::wire::{Reader, Wire, Writer};
-use protocol::{ErrorCode, PartitionId, messages};
+use protocol::{ErrorCode, PartitionId};
 
 use super::member::Member;
 use crate::setup::FLEETING;
@@ -19,25 +18,6 @@ const EXPLAINED: [ErrorCode; 5] = [
     ErrorCode::REBALANCE_IN_PROGRESS,
     ErrorCode::FENCED_INSTANCE_ID,
 ];
-
-messages! {
-    Subscription {
-        topics: Vec<String>;
-        user_data: Option<Bytes>;
-        owned: Vec<TopicPartitions>;
-    }
-    Assignment {
-        topics: Vec<TopicPartitions>;
-        user_data: Option<Bytes>;
-    }
-}
-
-fn embed(message: &impl Wire) -> Bytes {
-    let mut to = Writer::new(EMBEDDED_VERSION, false);
-    to.write(&EMBEDDED_VERSION);
-    to.write(message);
-    to.into_bytes()
-}
 
 /// Returns when another has taken its instance id.
 pub async fn take_part(member: &mut Member) {
@@ -65,7 +45,9 @@ fn check(member: &Member, api: &str, error: ErrorCode) -> Result<(), ErrorCode> 
 async fn join(member: &mut Member, rejoins: u32) -> Result<(), ErrorCode> {
     let group = member.group.clone();
     let user_data = Some(rejoins.to_be_bytes().to_vec().into());
-    let metadata = embed(&Subscription { topics: group.topics.clone(), user_data, owned: vec![] });
+    let subscription =
+        Subscription { topics: group.topics.clone(), user_data, ..Default::default() };
+    let metadata = encode(&subscription, EMBEDDED_VERSION);
     let request = JoinGroupRequest {
         group_id: group.name.clone(),
         session_timeout_ms: group.session_ms as i32,
@@ -98,7 +80,7 @@ async fn join(member: &mut Member, rejoins: u32) -> Result<(), ErrorCode> {
     check(member, "SyncGroup", synced.error)?;
     let assignment: Assignment = match synced.assignment.is_empty() {
         true => Assignment::default(),
-        false => Reader::new(synced.assignment.slice(2..), 0, false).read().unwrap(),
+        false => decode(&synced.assignment).unwrap(),
     };
     let image = group.office.image.lock().clone();
     let partitions = assignment.topics.iter().flat_map(|it| {
@@ -124,7 +106,7 @@ fn assign(leader: &Member, joined: &JoinGroupReply) -> Vec<MemberShare> {
     }
     let share = |(to, share): (&JoinedMember, _)| MemberShare {
         member_id: to.member_id.clone(),
-        assignment: embed(&share),
+        assignment: encode(&share, EMBEDDED_VERSION),
     };
     joined.members.iter().zip(shares).map(share).collect()
 }
