@@ -85,34 +85,19 @@ fn measure_size(cluster: &mut Cluster, size: u32, options: &Options, report: &mu
     await_full_isrs(cluster, &topics);
     let (mut led, mut returned, mut most_mib) = (Vec::new(), Vec::new(), 0.0);
     for _ in 0..options.rounds {
-        topics.iter().for_each(|topic| restore_leaders(cluster, topic));
-        // The worst case: the survivors must first elect a controller.
-        let victim = cluster.active_controller();
-        let paced = Paced::start(cluster, &busy, failover::RATE);
-        let start = Instant::now();
-        cluster.strike(victim, Fault::Kill);
-        await_replacement(cluster, victim, &topics);
-        let led_seconds = start.elapsed().as_secs_f64();
-        add("kill -9 until all have a leader, s", Goal::Lower, Goal::None, led_seconds);
-        topics.iter().for_each(|topic| check_records(cluster, topic));
+        let outage = kill_and_restart(cluster, &topics, &busy);
+        add("kill -9 until all have a leader, s", Goal::Lower, Goal::None, outage.led_seconds);
         add(
             "kill -9 until all were seen served, s",
             Goal::Lower,
             Goal::None,
-            start.elapsed().as_secs_f64(),
+            outage.served_seconds,
         );
-        sleep(AFTERMATH);
-        let ledger = paced.finish();
-        let stall_ms = ledger.delays.percentile_ms(100.0);
-        add("stall after kill -9, ms", Goal::LowerBy(40.0), Goal::None, stall_ms);
-
-        read_in(&cluster.data_dir(victim));
-        let return_seconds = bring_back(cluster, victim, &topics);
-        add("restart to full ISR, s", Goal::LowerBy(30.0), Goal::None, return_seconds);
-        most_mib = cluster.memory_mib().max(most_mib);
-        ledger.audit(cluster);
-        led.push(led_seconds);
-        returned.push(return_seconds);
+        add("stall after kill -9, ms", Goal::LowerBy(40.0), Goal::None, outage.stall_ms);
+        add("restart to full ISR, s", Goal::LowerBy(30.0), Goal::None, outage.return_seconds);
+        most_mib = outage.memory_mib.max(most_mib);
+        led.push(outage.led_seconds);
+        returned.push(outage.return_seconds);
     }
     let longest = led.iter().copied().fold(0.0, f64::max);
     add("the longest until all had a leader, s", Goal::Lower, Goal::AtMost(3.0), longest);
@@ -123,6 +108,36 @@ fn measure_size(cluster: &mut Cluster, size: u32, options: &Options, report: &mu
         ("kill -9 until all have a leader", median(&led)),
         ("restart to full ISR", median(&returned)),
     ]
+}
+
+struct Outage {
+    led_seconds: f64,
+    served_seconds: f64,
+    stall_ms: f64,
+    return_seconds: f64,
+    memory_mib: f64,
+}
+
+fn kill_and_restart(cluster: &mut Cluster, topics: &[Topic], busy: &Topic) -> Outage {
+    topics.iter().for_each(|topic| restore_leaders(cluster, topic));
+    // The worst case: the survivors must first elect a controller.
+    let victim = cluster.active_controller();
+    let paced = Paced::start(cluster, busy, failover::RATE);
+    let start = Instant::now();
+    cluster.strike(victim, Fault::Kill);
+    await_replacement(cluster, victim, topics);
+    let led_seconds = start.elapsed().as_secs_f64();
+    topics.iter().for_each(|topic| check_records(cluster, topic));
+    let served_seconds = start.elapsed().as_secs_f64();
+    sleep(AFTERMATH);
+    let ledger = paced.finish();
+    let stall_ms = ledger.delays.percentile_ms(100.0);
+
+    read_in(&cluster.data_dir(victim));
+    let return_seconds = bring_back(cluster, victim, topics);
+    let memory_mib = cluster.memory_mib();
+    ledger.audit(cluster);
+    Outage { led_seconds, served_seconds, stall_ms, return_seconds, memory_mib }
 }
 
 /// One topic after the other.

@@ -213,8 +213,7 @@ function picture({ index, leader, epoch, start, watermark, replicas }) {
     mark.style.left = percent(watermark ?? from);
     const track = make("div", "track", bar, watermark === null ? "" : mark);
     const name = toned(`key ${role}`, `${it.id} ${role === "leader" || role === "out" ? role : role.toUpperCase()}`);
-    const row = make("div", `replica ${role}`, name, track, it.end === null ? toned("bad", "no answer") : toned("", count(it.end)));
-    return row;
+    return make("div", `replica ${role}`, name, track, it.end === null ? toned("bad", "no answer") : toned("", count(it.end)));
   });
   const facts = leader === null ? toned("bad", "no leader") : toned("quiet", `epoch ${epoch} · watermark ${count(watermark)}`);
   return make("div", "partition", make("h3", "", `#${index}`, facts), ...rows);
