@@ -15,7 +15,8 @@ use crate::holes::StandIn;
 use crate::pool::Held;
 
 /// Fresh bytes this near a segment's end are read without asking whether they are in memory.
-const TAIL_BYTES: usize = 16 << 20;
+/// It must be little: where memory is short, the kernel drops pages within seconds of their write.
+const TAIL_BYTES: usize = 64 << 10;
 
 pub enum Read {
     Ready(Slice),

@@ -233,3 +233,16 @@ fn a_cold_read_in_pieces_always_gets_on() {
         assert!(slice.more && slice.bytes == sent[..count].concat(), "{piece_bytes} bytes");
     }
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn fresh_batches_that_have_left_memory_are_read_off_the_worker() {
+    let fixture = Fixture::new(1 << 30);
+    let mut log = fixture.create();
+    (0..8).for_each(|_| drop(add(&mut log, timed(&[1], &vec![7; 100_000], Codec::None))));
+    let read = |from| log.read(Offset(from), ANY_OFFSET, 1, true).unwrap();
+    assert!((0..8).all(|from| matches!(read(from), Read::Ready(_))));
+    // Unlike an eviction, this empties the cache on every file system.
+    std::fs::write(fixture.file(0, "log"), b"").unwrap();
+    assert!((0..8).all(|from| matches!(read(from), Read::Cold(_))));
+}
