@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
+use parking_lot::Mutex;
 
 use super::platform;
 use super::zero_copy::Listing;
@@ -27,6 +28,7 @@ pub struct OsMapping {
     filled: AtomicUsize,
     /// Runs ahead of `filled` during an append, which keeps a second appender out.
     claimed: AtomicUsize,
+    pace: Mutex<Option<Pace>>,
 }
 
 impl OsMapping {
@@ -38,7 +40,7 @@ impl OsMapping {
         }
         let map = MmapOptions::new().len(capacity.max(filled)).map_raw(&**file)?;
         let _listing = Listing::new(map.as_ptr().addr(), map.len(), file);
-        Ok(Self { _listing, map, filled: filled.into(), claimed: filled.into() })
+        Ok(Self { _listing, map, filled: filled.into(), claimed: filled.into(), pace: None.into() })
     }
 
     fn shared(&self) -> &[u8] {
@@ -130,6 +132,10 @@ impl Mapping for OsMapping {
     }
 
     fn set_pace(&self, pace: Pace) {
+        // Advice waits for every other thread that is reading in or unmapping, in the whole process.
+        if self.pace.lock().replace(pace) == Some(pace) {
+            return;
+        }
         // Advice changes only speed, so a kernel that refuses it does no harm.
         let _ = self.map.advise(if pace == Pace::Slow { Advice::Random } else { Advice::Normal });
         // A huge page is zeroed without a break, which on a virtual machine can take 20 ms.
