@@ -64,16 +64,23 @@ impl Backlog {
 
     fn make_room(&self, spared_key: u64) {
         let holdings = self.holdings.lock();
+        // Another may have made room meanwhile, and at this one's cost.
+        if !self.is_over() || holdings.get(&spared_key).is_some_and(|it| it.lock().bytes == 0) {
+            return;
+        }
         let others = holdings.iter().filter(|&(&key, _)| key != spared_key);
         let mut line = Vec::from_iter(others.filter_map(|(_, holding)| {
             let Holding { bytes, ticket, .. } = *holding.lock();
             (bytes > 0).then_some((ticket, holding))
         }));
         line.sort_unstable_by_key(|&(ticket, _)| ticket);
-        for (_, holding) in line.into_iter().take_while(|_| self.is_over()) {
+        for (ticket, holding) in line.into_iter().take_while(|_| self.is_over()) {
             let mut holding = holding.lock();
-            self.set(&mut holding, 0);
-            holding.waker.take().into_iter().for_each(Waker::wake);
+            // With a new ticket it has moved since, and is last in line.
+            if holding.ticket == ticket {
+                self.set(&mut holding, 0);
+                holding.waker.take().into_iter().for_each(Waker::wake);
+            }
         }
     }
 }
@@ -173,13 +180,21 @@ mod tests {
         let backlog = Arc::new(Backlog::new(4 * MIB));
         let mut share = Share::new(backlog.clone());
         assert!(stays(&mut share, MIB));
-        let (held, (done, awaited)) = (backlog.holdings.lock(), std::sync::mpsc::channel());
-        let busy = std::thread::spawn(move || {
-            done.send([0, 4 * MIB, MIB].map(|bytes| stays(&mut share, bytes))).unwrap();
+        let (done, awaited) = std::sync::mpsc::channel();
+        std::thread::scope(|scope| {
+            let _held = backlog.holdings.lock();
+            scope.spawn(|| done.send([0, 4 * MIB, MIB].map(|bytes| stays(&mut share, bytes))));
+            assert_eq!(awaited.recv_timeout(std::time::Duration::from_secs(60)), Ok([true; 3]));
         });
-        assert_eq!(awaited.recv_timeout(std::time::Duration::from_secs(60)), Ok([true; 3]));
-        drop(held);
-        busy.join().unwrap();
+    }
+
+    #[test]
+    fn one_that_was_ousted_on_its_way_to_make_room_ousts_nobody() {
+        let backlog = Arc::new(Backlog::new(4 * MIB));
+        let [mut first, mut second] = [(); 2].map(|()| Share::new(backlog.clone()));
+        assert!(stays(&mut first, 5 * MIB) && stays(&mut second, 5 * MIB));
+        backlog.make_room(first.entry.as_ref().unwrap().0);
+        assert!(stays(&mut second, 5 * MIB) && !stays(&mut first, 5 * MIB));
     }
 
     #[test]
