@@ -87,6 +87,12 @@ pub trait File: Send + Sync {
         Ok(())
     }
 
+    /// Reads from the disk, and leaves nothing in the cache. Writes to the file wait meanwhile.
+    /// `None` if that fails for whatever reason, which an ordinary read will name or get around.
+    fn read_uncached(&self, _range: Range<usize>) -> Option<Bytes> {
+        None
+    }
+
     fn read_all(&self) -> io::Result<Vec<u8>> {
         let size = usize::try_from(self.size()?).map_err(io::Error::other)?;
         let mut contents = Vec::new();

@@ -5,8 +5,11 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::mapping::OsMapping;
 use super::platform;
+use super::uncached::BUFFERS;
 use crate::files::{Entry, File, FileSystem, Mapping, Open};
 
 /// Padding to longer pieces costs more than it saves.
@@ -121,6 +124,10 @@ impl File for OsFile {
 
     fn drop_cache(&self) -> io::Result<()> {
         platform::drop_cache(&self.0)
+    }
+
+    fn read_uncached(&self, range: Range<usize>) -> Option<Bytes> {
+        BUFFERS.read(&self.0, range)
     }
 
     fn map(&self, filled: usize, capacity: usize) -> io::Result<Arc<dyn Mapping>> {

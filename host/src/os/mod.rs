@@ -5,6 +5,7 @@ mod files;
 mod mapping;
 mod net;
 mod platform;
+mod uncached;
 mod zero_copy;
 
 use std::io;

@@ -76,10 +76,9 @@ impl Index {
         early.last().copied().unwrap_or(Entry::first(self.base))
     }
 
-    /// A position by which the batch that holds `offset` has ended, unless that is the very end.
-    pub fn ceiling(&self, offset: Offset) -> Option<usize> {
-        let later = self.entries.partition_point(|entry| entry.offset <= offset);
-        self.entries.get(later).map(|entry| entry.position)
+    /// An entry by which the batch that holds `offset` has ended, unless that is the very end.
+    pub fn ceiling(&self, offset: Offset) -> Option<Entry> {
+        self.entries.get(self.entries.partition_point(|entry| entry.offset <= offset)).copied()
     }
 
     pub fn truncate(&mut self, size: usize) {

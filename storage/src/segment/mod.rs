@@ -1,6 +1,8 @@
 //! One file of batches, with its index, descriptor and mapping, each loaded on demand.
 
 mod append;
+mod cold;
+mod copied;
 mod index;
 mod read;
 mod resume;
@@ -23,8 +25,9 @@ use protocol::Offset;
 use tracing::warn;
 
 use append::Writer;
+pub use cold::ColdRead;
 pub use index::{Entry, Index};
-pub use read::{ColdRead, Read, Slice, Wanted};
+pub use read::{Read, Slice, Wanted};
 pub use scan::Scan;
 pub use sectors::Sectors;
 pub use summary::{Summary, check_offsets};

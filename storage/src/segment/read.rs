@@ -10,7 +10,7 @@ use host::sealed::naming;
 use protocol::Offset;
 use protocol::records::{Batch, BatchHeader, HEADER_BYTES};
 
-use super::{Entry, SegmentFile, State, check_offsets};
+use super::{ColdRead, Entry, SegmentFile, State, check_offsets};
 use crate::holes::StandIn;
 use crate::pool::Held;
 
@@ -30,13 +30,6 @@ pub struct Slice {
     pub more: bool,
 }
 
-/// A read that may have to wait for the disk.
-pub struct ColdRead {
-    file: Arc<SegmentFile>,
-    wanted: Wanted,
-    piece_bytes: usize,
-}
-
 #[derive(Clone, Copy)]
 pub struct Wanted {
     pub from: Offset,
@@ -49,16 +42,16 @@ pub struct Wanted {
 }
 
 /// What the index tells about a read, before any batch is touched.
-struct Plan {
-    mapping: Arc<dyn Mapping>,
+pub(super) struct Plan {
+    pub mapping: Arc<dyn Mapping>,
     wanted: Wanted,
     /// At or before the first batch.
-    first: Entry,
+    pub first: Entry,
     /// The batches from the first up to here are all wanted.
     sure: Entry,
     end: Entry,
     /// Covers every byte that the read touches or returns.
-    touched: Range<usize>,
+    pub touched: Range<usize>,
 }
 
 impl SegmentFile {
@@ -77,75 +70,19 @@ impl SegmentFile {
         };
         match plan.filter(is_in_memory) {
             Some(plan) => plan.run().map(Read::Ready).map_err(|error| self.failed(&error)),
-            None => {
-                Ok(Read::Cold(ColdRead { file: self.clone(), wanted, piece_bytes: usize::MAX }))
-            }
+            None => Ok(Read::Cold(ColdRead::new(self.clone(), wanted))),
         }
     }
 
     #[cold]
-    fn failed(&self, error: &io::Error) -> io::Error {
+    pub(super) fn failed(&self, error: &io::Error) -> io::Error {
         self.suspect(naming(&self.path(), error))
-    }
-}
-
-impl ColdRead {
-    /// The most that it can return, unless its first batch alone is larger.
-    pub fn most_bytes(&self) -> usize {
-        self.wanted.max_bytes.min(self.file.summary().size)
-    }
-
-    /// What it will return, if the segment's records are all of one size.
-    pub fn likely_bytes(&self) -> usize {
-        let summary = self.file.summary();
-        let left = (self.wanted.below.min(summary.end) - self.wanted.from).max(0);
-        let share = left as f64 / (summary.end - summary.base).max(1) as f64;
-        self.most_bytes().min((summary.size as f64 * share).ceil() as usize)
-    }
-
-    /// Makes it stop at `piece_bytes`, unless it would then return nothing.
-    pub fn in_pieces_of(self, piece_bytes: usize) -> Self {
-        Self { piece_bytes, ..self }
-    }
-
-    /// Blocking. If the batches have left the log meanwhile, the slice is empty and `more` is set.
-    pub fn run(self) -> io::Result<Slice> {
-        if self.piece_bytes < self.wanted.max_bytes {
-            let piece = self.read(Wanted { max_bytes: self.piece_bytes, ..self.wanted })?;
-            if !piece.bytes.is_empty() {
-                return Ok(piece);
-            }
-        }
-        self.read(self.wanted)
-    }
-
-    fn read(&self, wanted: Wanted) -> io::Result<Slice> {
-        let segment = &self.file;
-        let name_it = |error| naming(&segment.path(), &error);
-        let gone = Slice { bytes: Bytes::new(), more: true };
-        let Some(file) = segment.open()? else { return Ok(gone) };
-        let plan = segment.with_state(|state| {
-            if state.mapping.is_none() {
-                let mapped = segment.map(state, &*file, state.summary.size);
-                // A file that has lost its end cannot be mapped.
-                state.is_suspect |= mapped.is_err()
-                    && file.size().is_ok_and(|size| size < state.summary.size as u64);
-                mapped.map_err(name_it)?;
-                if state.file.is_none() && state.sends_from_file() {
-                    segment.hold(state, file.clone());
-                }
-            }
-            Ok(state.plan(wanted))
-        })?;
-        let Some(plan) = plan else { return Ok(gone) };
-        let slice = plan.mapping.populate(plan.touched.clone()).and_then(|()| plan.run());
-        slice.map_err(|error| segment.failed(&error))
     }
 }
 
 impl State {
     /// `None` without a mapping and an index, or if a cut has taken the first batch.
-    fn plan(&mut self, wanted: Wanted) -> Option<Plan> {
+    pub(super) fn plan(&mut self, wanted: Wanted) -> Option<Plan> {
         let mapping = self.mapping.as_mut()?.get().clone();
         // The view may leave through the descriptor, so the pool must not take that for unused.
         self.file.as_mut().map(Held::get);
@@ -162,7 +99,7 @@ impl State {
         let (sure, reach) = if is_wanted(&end) {
             (end, end.position)
         } else {
-            let ceiling = |offset| index.ceiling(offset).unwrap_or(end.position);
+            let ceiling = |offset| index.ceiling(offset).unwrap_or(end).position;
             let by_size = ceiling(wanted.from).saturating_add(wanted.max_bytes);
             let reach = by_size.min(ceiling(wanted.below)) + HEADER_BYTES;
             (index.floor(is_wanted), reach.min(end.position))
@@ -172,7 +109,7 @@ impl State {
 }
 
 impl Plan {
-    fn run(self) -> io::Result<Slice> {
+    pub fn run(self) -> io::Result<Slice> {
         let Wanted { from, below, max_bytes, at_least_one, trims } = self.wanted;
         let mut at = self.first;
         while let after = self.step(at)?

@@ -4,13 +4,12 @@
 //! of very many logs most never get further.
 
 use std::io;
-use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use host::files::{Mapping, Pace};
+use host::files::Mapping;
 use protocol::records::Batch;
 
+use super::copied::Copied;
 use super::{SegmentFile, State};
 
 pub const YOUNG_BYTES: usize = 4 << 10;
@@ -43,49 +42,6 @@ impl SegmentFile {
     pub(super) fn copy_young(self: &Arc<Self>, state: &mut State) -> Option<Arc<dyn Mapping>> {
         let mut bytes = state.is_young().then(|| vec![0; state.summary.size])?;
         self.descriptor(state).and_then(|file| file.read_exact_at(&mut bytes, 0)).ok()?;
-        Some(Arc::new(Copied(bytes.into())))
+        Some(Arc::new(Copied { position: 0, bytes: bytes.into() }))
     }
-}
-
-struct Copied(Bytes);
-
-impl Copied {
-    fn slice(&self, range: Range<usize>) -> io::Result<&[u8]> {
-        self.0.get(range).ok_or_else(|| io::Error::other("a read passes the segment's end"))
-    }
-}
-
-impl Mapping for Copied {
-    fn capacity(&self) -> usize {
-        self.0.len()
-    }
-
-    fn append(&self, position: usize, head: &[u8], body: &[u8]) -> io::Result<()> {
-        self.include(position, head.len() + body.len())
-    }
-
-    fn include(&self, _: usize, _: usize) -> io::Result<()> {
-        Err(io::Error::other("a copy of a segment does not grow"))
-    }
-
-    fn read_exact_at(&self, into: &mut [u8], position: usize) -> io::Result<()> {
-        into.copy_from_slice(self.slice(position..position.saturating_add(into.len()))?);
-        Ok(())
-    }
-
-    fn view(self: Arc<Self>, range: Range<usize>) -> io::Result<Bytes> {
-        Ok(self.0.slice_ref(self.slice(range)?))
-    }
-
-    fn is_resident(&self, _: Range<usize>) -> bool {
-        true
-    }
-
-    fn populate(&self, _: Range<usize>) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn release(&self, _: Range<usize>) {}
-
-    fn set_pace(&self, _: Pace) {}
 }

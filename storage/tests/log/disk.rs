@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use host::files::{Entry, File, FileSystem, Mapping, Open};
+use bytes::Bytes;
+use host::files::{Entry, File, FileSystem, Mapping, Open, Pace};
 use host::os::OsFiles;
 use parking_lot::Mutex;
 
@@ -27,6 +28,10 @@ pub struct DiskState {
     pub read_bytes: usize,
     /// No file can be read here.
     pub bad_bytes: Range<u64>,
+    /// Mappings that are made now say that they have nothing in memory.
+    pub is_cold: bool,
+    /// The length of each read that went past the cache.
+    pub uncached: Vec<usize>,
     /// Runs inside the next sync of a file.
     pub during_sync: Option<Box<dyn FnOnce() + Send>>,
     names: BTreeMap<PathBuf, Arc<Node>>,
@@ -210,6 +215,55 @@ impl File for DiskFile {
     }
 
     fn map(&self, filled: usize, capacity: usize) -> io::Result<Arc<dyn Mapping>> {
-        self.file.map(filled, capacity)
+        let mapping = self.file.map(filled, capacity)?;
+        Ok(if self.disk.0.lock().is_cold { Arc::new(Cold(mapping)) } else { mapping })
+    }
+
+    fn read_uncached(&self, range: Range<usize>) -> Option<Bytes> {
+        let mut bytes = vec![0; range.len()];
+        self.read_exact_at(&mut bytes, range.start as u64).ok()?;
+        self.disk.0.lock().uncached.push(range.len());
+        // Not every file system has direct reads.
+        self.file.read_uncached(range).or(Some(bytes.into()))
+    }
+}
+
+struct Cold(Arc<dyn Mapping>);
+
+impl Mapping for Cold {
+    fn is_resident(&self, _: Range<usize>) -> bool {
+        false
+    }
+
+    fn capacity(&self) -> usize {
+        self.0.capacity()
+    }
+
+    fn append(&self, position: usize, head: &[u8], body: &[u8]) -> io::Result<()> {
+        self.0.append(position, head, body)
+    }
+
+    fn include(&self, position: usize, length: usize) -> io::Result<()> {
+        self.0.include(position, length)
+    }
+
+    fn read_exact_at(&self, into: &mut [u8], position: usize) -> io::Result<()> {
+        self.0.read_exact_at(into, position)
+    }
+
+    fn view(self: Arc<Self>, range: Range<usize>) -> io::Result<Bytes> {
+        self.0.clone().view(range)
+    }
+
+    fn populate(&self, range: Range<usize>) -> io::Result<()> {
+        self.0.populate(range)
+    }
+
+    fn release(&self, range: Range<usize>) {
+        self.0.release(range);
+    }
+
+    fn set_pace(&self, pace: Pace) {
+        self.0.set_pace(pace);
     }
 }

@@ -13,5 +13,6 @@ mod passes;
 mod producers;
 mod reads;
 mod recovery;
+mod replays;
 mod transactions;
 mod upkeep;

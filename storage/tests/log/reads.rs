@@ -217,24 +217,6 @@ fn a_fast_log_of_large_batches_is_whole_after_a_cut_a_full_disk_and_a_kill() {
 }
 
 #[test]
-fn a_cold_read_in_pieces_always_gets_on() {
-    let fixture = Fixture::new(1 << 30);
-    let mut log = fixture.create();
-    let sent = [(); 5].map(|()| add(&mut log, plain()));
-    log.close().unwrap();
-    let size = sent[0].len();
-    for (piece_bytes, at_least_one, count) in [(2 * size, false, 2), (1, true, 1), (1, false, 4)] {
-        let (log, _) = fixture.open(true);
-        let Read::Cold(read) = log.read(Offset(0), ANY_OFFSET, 4 * size, at_least_one).unwrap()
-        else {
-            panic!("nothing is mapped yet");
-        };
-        let slice = read.in_pieces_of(piece_bytes).run().unwrap();
-        assert!(slice.more && slice.bytes == sent[..count].concat(), "{piece_bytes} bytes");
-    }
-}
-
-#[test]
 #[cfg(target_os = "linux")]
 fn fresh_batches_that_have_left_memory_are_read_off_the_worker() {
     let fixture = Fixture::new(1 << 30);

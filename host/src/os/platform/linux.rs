@@ -1,6 +1,8 @@
 use std::fs::{self, File};
 use std::io::{self, IoSlice};
 use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 
 use memmap2::{Advice, MmapRaw};
 use rustix::fs::{FallocateFlags, fadvise, fallocate, fstatfs, sendfile};
@@ -30,6 +32,13 @@ pub fn reserve(file: &File, range: Range<u64>) -> io::Result<bool> {
 
 pub fn drop_cache(file: &File) -> io::Result<()> {
     Ok(fadvise(file, 0, None, rustix::fs::Advice::DontNeed)?)
+}
+
+/// The kernel first writes back what the cache holds of that range, so the disk's bytes are current.
+pub fn read_uncached(file: &File, into: &mut [u8], position: u64) -> io::Result<usize> {
+    // The flag would hold for all users of the descriptor, and the file's name may be another's now.
+    let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+    File::options().read(true).custom_flags(libc::O_DIRECT).open(path)?.read_at(into, position)
 }
 
 /// Reads in `bytes`, which lie in `map` at `start`.

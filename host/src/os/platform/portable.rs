@@ -15,6 +15,10 @@ pub fn drop_cache(_: &File) -> io::Result<()> {
     Ok(())
 }
 
+pub fn read_uncached(_: &File, _: &mut [u8], _: u64) -> io::Result<usize> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
 pub fn populate(_: &MmapRaw, _: usize, bytes: &[u8]) -> io::Result<()> {
     for page in bytes.chunks(rustix::param::page_size()) {
         std::hint::black_box(page[0]);
