@@ -68,15 +68,8 @@ pub trait File: Send + Sync {
     /// Maps `capacity` bytes, which may pass the file's end. The first `filled` must be there.
     fn map(&self, filled: usize, capacity: usize) -> io::Result<Arc<dyn Mapping>>;
 
-    /// Writes `head`, and `body` right behind it. The `spare_bytes` behind that are reserved and
-    /// hold zeros, which it may write again.
-    fn write_pair_at(
-        &self,
-        head: &[u8],
-        body: &[u8],
-        position: u64,
-        _spare_bytes: usize,
-    ) -> io::Result<()> {
+    /// Writes `head`, and `body` right behind it.
+    fn write_pair_at(&self, head: &[u8], body: &[u8], position: u64) -> io::Result<()> {
         self.write_all_at(head, position)?;
         self.write_all_at(body, position + head.len() as u64)
     }

@@ -12,10 +12,6 @@ use super::platform;
 use super::uncached::BUFFERS;
 use crate::files::{Entry, File, FileSystem, Mapping, Open};
 
-/// Padding to longer pieces costs more than it saves.
-const MAX_PIECE_BYTES: usize = 128 << 10;
-static ZEROS: [u8; MAX_PIECE_BYTES] = [0; _];
-
 pub struct OsFiles;
 
 impl FileSystem for OsFiles {
@@ -134,56 +130,12 @@ impl File for OsFile {
         Ok(Arc::new(OsMapping::new(&self.0, filled, capacity)?))
     }
 
-    fn write_pair_at(
-        &self,
-        head: &[u8],
-        body: &[u8],
-        position: u64,
-        spare_bytes: usize,
-    ) -> io::Result<()> {
-        let padding = &ZEROS[..padding_bytes(position, head.len() + body.len(), spare_bytes)];
-        let parts = [head, body, padding].map(io::IoSlice::new);
+    fn write_pair_at(&self, head: &[u8], body: &[u8], position: u64) -> io::Result<()> {
+        let parts = [head, body].map(io::IoSlice::new);
         let written = rustix::io::retry_on_intr(|| rustix::io::pwritev(&self.0, &parts, position))?;
         let of_head = written.min(head.len());
-        let of_body = (written - of_head).min(body.len());
+        let of_body = written - of_head;
         self.write_all_at(&head[of_head..], position + of_head as u64)?;
         self.write_all_at(&body[of_body..], position + (head.len() + of_body) as u64)
-    }
-}
-
-/// How many zeros take a write to the end of the aligned piece that it has begun.
-///
-/// The kernel caches a write in the largest aligned pieces that fit within it, and charges for each
-/// piece when it is written, sent and freed. A write that ends just anywhere takes a dozen.
-fn padding_bytes(position: u64, length: usize, spare_bytes: usize) -> usize {
-    let piece = 1 << length.clamp(1, MAX_PIECE_BYTES).ilog2();
-    let end = position + length as u64;
-    let padding = (end.next_multiple_of(piece) - end) as usize;
-    if padding <= spare_bytes { padding } else { 0 }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn padding_ends_a_piece_and_never_passes_the_spare_bytes() {
-        const KIB: usize = 1 << 10;
-        // The position, the length, the spare bytes, and where the file then ends.
-        for (position, length, spare_bytes, end) in [
-            (10, 300 * KIB, usize::MAX, 384 * KIB),
-            (10, 70 * KIB, usize::MAX, 128 * KIB),
-            (100 * KIB, 70 * KIB, 22 * KIB, 192 * KIB),
-            (100 * KIB, 70 * KIB, 22 * KIB - 1, 170 * KIB),
-            (0, 256 * KIB, usize::MAX, 256 * KIB),
-            (5, 300, 0, 305),
-        ] {
-            let file = OsFile(Arc::new(tempfile::tempfile().unwrap()));
-            let body = vec![2; length - 61];
-            file.write_pair_at(&[1; 61], &body, position as u64, spare_bytes).unwrap();
-            let mut expected = [vec![0; position], vec![1; 61], body].concat();
-            expected.resize(end, 0);
-            assert!(file.read_all().unwrap() == expected, "{length} bytes at {position}");
-        }
     }
 }

@@ -156,8 +156,7 @@ impl SegmentFile {
         let uses_mapping = state.writer.uses_mapping;
         if !uses_mapping {
             let file = self.descriptor(state)?;
-            let spare_bytes = state.writer.reserved_bytes.saturating_sub(position + size);
-            file.write_pair_at(&head, &batch.payload, position as u64, spare_bytes)
+            file.write_pair_at(&head, &batch.payload, position as u64)
                 .inspect_err(|_| state.drop_slack(&*file))?;
         }
         let mapping = state.mapping.as_mut().expect("a ready segment is mapped").get();
@@ -180,18 +179,16 @@ impl SegmentFile {
         let full = usize::try_from(config.segment_bytes).unwrap_or(usize::MAX).max(needed);
         let mut ready = ready_end(needed, step, || host.random.next_u64()).min(full);
 
-        // Finding blocks can wait for a busy disk. So without the mapping, only the fastest logs get
-        // them ahead, where it spares the file system much of its work on each write.
-        let wants_mapping = !state.writer.rate.has_large_batches;
-        let mut has_blocks = !config.sync_every_append && (wants_mapping || step == MAX_STEP_BYTES);
+        // Finding blocks can wait for a busy disk, so they are reserved only for the mapping.
+        let mut uses_mapping = !config.sync_every_append && !state.writer.rate.has_large_batches;
         let reserved = state.writer.reserved_bytes.max(state.summary.size);
-        if has_blocks && ready > reserved {
-            has_blocks = state.reserve(&*file, reserved.min(needed - 1)..ready).or_else(|_| {
-                ready = needed; // A nearly full disk may still have room for this batch.
-                state.reserve(&*file, state.summary.size..ready)
-            })?;
+        if uses_mapping && ready > reserved {
+            uses_mapping =
+                state.reserve(&*file, reserved.min(needed - 1)..ready).or_else(|_| {
+                    ready = needed; // A nearly full disk may still have room for this batch.
+                    state.reserve(&*file, state.summary.size..ready)
+                })?;
         }
-        let uses_mapping = wants_mapping && has_blocks;
 
         let pace = if step >= STEADY_STEP_BYTES { Pace::Steady } else { Pace::Slow };
         if state.mapping.as_ref().is_none_or(|mapping| mapping.peek().capacity() < ready) {

@@ -31,7 +31,7 @@ impl SegmentFile {
         batch: &Batch<'_>,
     ) -> io::Result<()> {
         let file = self.descriptor(state)?;
-        file.write_pair_at(&batch.header.encode(), &batch.payload, state.summary.size as u64, 0)
+        file.write_pair_at(&batch.header.encode(), &batch.payload, state.summary.size as u64)
             .inspect_err(|_| state.drop_slack(&*file))?;
         state.writer.fresh_from = Some(0);
         Ok(())

@@ -197,23 +197,6 @@ impl File for DiskFile {
         self.file.set_size(self.file.size()?.max(range.end)).map(|()| true)
     }
 
-    /// Writes all the zeros that it may.
-    fn write_pair_at(
-        &self,
-        head: &[u8],
-        body: &[u8],
-        position: u64,
-        spare_bytes: usize,
-    ) -> io::Result<()> {
-        let mut spare = vec![1; spare_bytes];
-        let end = position + (head.len() + body.len()) as u64;
-        self.file.read_exact_at(&mut spare, end).expect("the spare bytes are within the file");
-        assert!(spare == vec![0; spare_bytes], "the spare bytes hold zeros");
-        self.write_all_at(head, position)?;
-        self.write_all_at(body, position + head.len() as u64)?;
-        self.file.write_all_at(&spare, end)
-    }
-
     fn map(&self, filled: usize, capacity: usize) -> io::Result<Arc<dyn Mapping>> {
         let mapping = self.file.map(filled, capacity)?;
         Ok(if self.disk.0.lock().is_cold { Arc::new(Cold(mapping)) } else { mapping })

@@ -169,15 +169,12 @@ fn readers_chores_and_flushes_overlap_appends_and_cuts() {
 }
 
 #[test]
-fn large_batches_reserve_blocks_only_when_they_come_fast() {
+fn only_small_batches_reserve_blocks() {
     let fixture = Fixture::new(1 << 30);
     let (mut log, mut sent) = (fixture.create(), Vec::new());
-    for (value_bytes, pause_ms, count, has_slack) in [
-        (250_000, 500, 40, false),
-        (250_000, 0, 80, true),
-        (250_000, 500, 80, false),
-        (100, 0, 40, true),
-    ] {
+    for (value_bytes, pause_ms, count, has_slack) in
+        [(250_000, 500, 40, false), (250_000, 0, 80, false), (100, 0, 40, true)]
+    {
         for _ in 0..count {
             fixture.wait(pause_ms);
             sent.extend(add(&mut log, timed(&[3], &vec![7; value_bytes], Codec::None)));
@@ -205,7 +202,6 @@ fn a_fast_log_of_large_batches_is_whole_after_a_cut_a_full_disk_and_a_kill() {
     fixture.disk.0.lock().is_full = false;
     sent.extend((0..10).map(|_| add(&mut log, batch())));
     assert!(lent == cut);
-    assert!(fixture.segment_bytes(55) > sent[55..].concat().len() as u64, "blocks are reserved");
 
     drop((log, lent));
     let (log, recovery) = fixture.open(false);
